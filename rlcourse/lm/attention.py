@@ -2,13 +2,15 @@
 
 transformers lets a model's attention be replaced by name, and hands extra keywords of `forward`
 down to it. Ours calls the `attend` keyword if there is one, and else is the ordinary attention.
-Everything else in the model stays transformers' own code.
+Everything else in the model stays transformers' own code, unless `blocks` has a faster layer.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from jaxtyping import Float
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -16,9 +18,10 @@ from transformers.masking_utils import sdpa_mask
 
 ATTENTION = "rlcourse"
 FAST_ARCHITECTURES = ("llama", "qwen2", "qwen3", "gpt2", "gpt_neox")
+MOST_SCORES = 2**20  # of one KV head in one row, that are ever written out
 
 # (layer, queries, keys, values, scale) -> output. In: (B, heads, T, d). Out: (B, T, heads, d).
-Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 def why_not_fast(config: Any) -> str | None:
@@ -45,6 +48,21 @@ def hidden_states(model: Any, ids: Tensor, positions: Tensor, attend: Attend) ->
     ).last_hidden_state
 
 
+def grouped_attention(
+    q: Float[Tensor, "B kv_heads queries d"],
+    k: Float[Tensor, "B kv_heads keys d"],
+    v: Float[Tensor, "B kv_heads keys d"],
+    bias: Float[Tensor, "B 1 queries keys"],
+    scale: float,
+) -> Float[Tensor, "B kv_heads queries d"]:
+    """Attention in which the query heads that share a KV head pose as its positions."""
+    if not (q.is_cpu and q.dtype == torch.bfloat16) or q.shape[2] * k.shape[2] > MOST_SCORES:
+        return F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
+    # In bf16 on a CPU, these two products take half the time of the fused kernel.
+    scores = (q * scale).flatten(0, 1).bmm(k.flatten(0, 1).mT).unflatten(0, q.shape[:2])
+    return (scores + bias).softmax(-1).flatten(0, 1).bmm(v.flatten(0, 1)).view_as(q)
+
+
 def _attention(
     module: Any,
     q: Tensor,
@@ -56,7 +74,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if attend is None:
         return sdpa_attention_forward(module, q, k, v, attention_mask, **options)
-    return attend(module.layer_idx, q.to(v.dtype), k.to(v.dtype), v, options.get("scaling")), None
+    return attend(module.layer_idx, q.to(v.dtype), k.to(v.dtype), v, options["scaling"]), None
 
 
 AttentionInterface.register(ATTENTION, _attention)

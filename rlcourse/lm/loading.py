@@ -14,6 +14,7 @@ from torch import nn
 from rlcourse.errors import UserError, first_line
 from rlcourse.hub import hub_is_reachable
 from rlcourse.lm.attention import ATTENTION, why_not_fast
+from rlcourse.lm.blocks import use_blocks
 
 log = logging.getLogger(__name__)
 
@@ -118,4 +119,6 @@ def _load_model(kind: Any, path: str | Path, config: Any, fast: bool) -> Any:
     for module in model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
+    if options:
+        use_blocks(model)
     return model.train()

@@ -5,19 +5,26 @@ looks its inputs up in padded tables, in which a response sees its prompt and it
 involved, so this works under gradient checkpointing.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from rlcourse.core import Batch
-from rlcourse.lm.attention import Attend, hidden_states
+from rlcourse.lm.attention import Attend, grouped_attention, hidden_states
 
-CHUNK_LOGITS = {"cpu": 2**25, "cuda": 2**28}  # logits alive at once
+SMALLEST_TABLE = 32  # tokens; shorter rows all share one
+
+
+class Table(NamedTuple):
+    """Some rows' attention. `queries` and `keys` are places in the packed row."""
+
+    queries: Int[Tensor, "rows T"]
+    real: Bool[Tensor, "rows T"]
+    keys: Int[Tensor, "rows S"]
+    visible: Bool[Tensor, "rows T S"]
 
 
 class Packed:
@@ -39,19 +46,23 @@ class Packed:
         self.ids = torch.cat([prompt_ids[in_prompt], response_ids[in_response]])
         self.positions = torch.cat([prompt_at[in_prompt], response_at[in_response]])
 
-        # Where each cell of the padded tables lies in the packed row, and the way back.
-        self.prompts = _number(in_prompt, 0)
-        self.responses = _number(in_response, int(prompt_length.sum()))
-        self.context = torch.cat([self.prompts[owner], self.responses], 1)
+        # Where each token of each prompt and response lies in the packed row.
+        prompts = _number(in_prompt, 0)
+        responses = _number(in_response, int(prompt_length.sum()))
+        self.context = torch.cat([prompts[owner], responses], 1)
         self.in_context = torch.cat([in_prompt[owner], in_response], 1)
-        self.real = torch.cat([in_prompt.flatten(), in_response.flatten()]).nonzero()[:, 0]
-        causal = (steps[:R, None] >= steps[:R]).expand(len(owner), R, R)
-        self.visible = torch.cat([in_prompt[owner, None].expand(-1, R, P), causal], 2)[:, None]
-        self.bias: Tensor | None = None
+        self.tables = [
+            *_tables(prompts, in_prompt, prompts[:, :0], in_prompt[:, :0]),
+            *_tables(responses, in_response, prompts[owner], in_prompt[owner]),
+        ]
+        cells = torch.cat([table.queries.flatten() for table in self.tables])
+        real = torch.cat([table.real.flatten() for table in self.tables]).nonzero()[:, 0]
+        self.way_back = real[cells[real].argsort()]
+        self.biases: list[Tensor] = []
 
         # The token before each action is the one whose hidden state predicts it.
         last_of_prompt = (prompt_length.cumsum(0) - 1)[owner, None]
-        before = torch.cat([last_of_prompt, self.responses], 1)[:, : batch.mask.shape[1]]
+        before = torch.cat([last_of_prompt, responses], 1)[:, : batch.mask.shape[1]]
         self.predictors = before[batch.mask[:, : before.shape[1]]]
 
     def hidden(self, model: Any, attend: Attend | None = None) -> Float[Tensor, "actions hidden"]:
@@ -59,37 +70,36 @@ class Packed:
         states = hidden_states(model, self.ids[None], self.positions[None], attend or self.attend)
         return states[0].index_select(0, self.predictors)
 
-    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Prompts attend to themselves, and responses to their prompt and themselves."""
-        if self.bias is None:  # made once, and shared by every layer's backward pass
-            self.bias = torch.where(self.visible, 0, -torch.inf).to(q.dtype)
+        sharing = q.shape[1] // k.shape[1]  # query heads to a KV head
+        if not self.biases:  # made once, for all layers
+            biases = (
+                torch.where(t.visible[:, None], q.new_zeros(()), -torch.inf) for t in self.tables
+            )
+            self.biases = [bias.repeat_interleave(sharing, 2) for bias in biases]
         q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-        prompts = look_up(q, self.prompts), look_up(k, self.prompts), look_up(v, self.prompts)
-        of_prompts = _sdpa(*prompts, None, scale)
-        context = look_up(k, self.context), look_up(v, self.context)
-        of_responses = _sdpa(look_up(q, self.responses), *context, self.bias, scale)
-        padded = torch.cat([of_prompts.flatten(0, 1), of_responses.flatten(0, 1)])
-        return padded.index_select(0, self.real)[None]
+        q, outputs = q.unflatten(1, (-1, sharing)), []
+        for table, bias in zip(self.tables, self.biases, strict=True):
+            queries = look_up(q, table.queries).flatten(2, 3)
+            out = grouped_attention(
+                queries, look_up(k, table.keys), look_up(v, table.keys), bias, scale
+            )
+            outputs.append(out.unflatten(2, (-1, sharing)).transpose(1, 2).flatten(0, 1))
+        return torch.cat(outputs).index_select(0, self.way_back).flatten(1, 2)[None]
 
 
-def _sdpa(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-    """Attention with grouped KV heads, causal if there is no mask. Returns (B, T, heads, d)."""
-    if q.device.type != "cpu":  # CUDA's kernel for masked attention wants equal head counts
-        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    grouped = q.shape[1] != k.shape[1]
-    return F.scaled_dot_product_attention(
-        q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
-    ).transpose(1, 2)
-
-
-def in_chunks(
-    head: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, actions: Tensor, vocabulary: int
-) -> Tensor:
-    """Apply `head` a chunk at a time. All but the last are recomputed in the backward pass."""
-    size = max(CHUNK_LOGITS.get(hidden.device.type, 2**25) // vocabulary, 1)
-    *early, last = zip(hidden.split(size), actions.split(size), strict=True)
-    results = [checkpoint(head, *chunk, use_reentrant=False) for chunk in early]
-    return torch.cat([*results, head(*last)])
+def _tables(own: Tensor, real: Tensor, earlier: Tensor, real_earlier: Tensor) -> Iterator[Table]:
+    """Rows that see `earlier` tokens and their `own`, by length: one long row must not pad all."""
+    lengths = real.sum(1)
+    sizes = lengths.clamp(min=SMALLEST_TABLE).log2().ceil() * (lengths > 0)
+    for size in set(sizes.tolist()) - {0}:
+        rows = (sizes == size).nonzero()[:, 0]
+        T, E = int(lengths[rows].max()), int(real_earlier[rows].sum(1).max())
+        causal = real.new_ones(T, T).tril().expand(len(rows), T, T)
+        visible = torch.cat([real_earlier[rows, None, :E].expand(-1, T, E), causal], 2)
+        keys = torch.cat([earlier[rows, :E], own[rows, :T]], 1)
+        yield Table(own[rows, :T], real[rows, :T], keys, visible)
 
 
 def _first(lengths: Tensor) -> Tensor:
@@ -102,6 +112,6 @@ def _number(mask: Tensor, start: int) -> Tensor:
     return (mask.flatten().cumsum(0) - 1 + start).view_as(mask)
 
 
-def look_up(x: Float[Tensor, "N heads d"], index: Tensor) -> Float[Tensor, "B heads T d"]:
+def look_up(x: Float[Tensor, "N heads *d"], index: Tensor) -> Float[Tensor, "B heads T *d"]:
     """A padded table of the packed row's entries."""
     return x.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)

@@ -1,5 +1,6 @@
 """A language model as a policy: the state is the text so far, and an action is a token."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 from rlcourse.core import Batch, Functions, Scores
 from rlcourse.core.table import LIBRARY
 from rlcourse.lm.attention import is_fast
-from rlcourse.lm.packed import Packed, in_chunks
+from rlcourse.lm.head import measure_logits
+from rlcourse.lm.packed import Packed
 
 
 class LMPolicy(nn.Module):
@@ -39,12 +41,12 @@ class LMPolicy(nn.Module):
             score = self._score_packed if self.shares_prompts else self._score_plainly
             per_action, values = score(batch, entropy)
         return Scores(
-            logp=_spread(per_action[:, 0], batch.mask),
-            entropy=_spread(per_action[:, 1], batch.mask) if entropy else None,
+            logp=_spread(per_action[0], batch.mask),
+            entropy=_spread(per_action[1], batch.mask) if entropy else None,
             values=None if values is None else _spread(values[:, 0].float(), batch.mask),
         )
 
-    def _score_plainly(self, batch: Batch, entropy: bool) -> tuple[Tensor, Tensor | None]:
+    def _score_plainly(self, batch: Batch, entropy: bool) -> tuple[list[Tensor], Tensor | None]:
         """One forward pass over whole rows. The output at position t predicts token t + 1."""
         ids, real = whole_rows(batch)
         rows, steps = batch.mask.nonzero(as_tuple=True)
@@ -56,14 +58,14 @@ class LMPolicy(nn.Module):
         states = self.critic.base_model(input_ids=ids, attention_mask=real, use_cache=False)
         return per_action, scalar_head(self.critic, states.last_hidden_state[rows, before])
 
-    def _score_packed(self, batch: Batch, entropy: bool) -> tuple[Tensor, Tensor | None]:
+    def _score_packed(self, batch: Batch, entropy: bool) -> tuple[list[Tensor], Tensor | None]:
         """The same numbers, with each prompt scored once and logits for the actions alone."""
-        packed, head = Packed(batch), self.model.get_output_embeddings()
-        per_action = in_chunks(
-            lambda hidden, actions: self._from_logits(head(hidden), actions, entropy),
+        packed = Packed(batch)
+        per_action = measure_logits(
+            partial(self._from_logits, entropy=entropy),
+            self.model.get_output_embeddings(),
             packed.hidden(self.model),
             batch.inputs["response_ids"][batch.mask],
-            head.out_features,
         )
         if self.critic is None:
             return per_action, None
@@ -71,12 +73,12 @@ class LMPolicy(nn.Module):
 
     def _from_logits(
         self, logits: Float[Tensor, "actions V"], actions: Int[Tensor, " actions"], entropy: bool
-    ) -> Float[Tensor, "actions columns"]:
+    ) -> list[Float[Tensor, " actions"]]:
         with autocast(logits.device, torch.float32):
             columns = [self.functions.log_probs(logits, actions, temperature=self.temperature)]
             if entropy:
                 columns.append(self.functions.entropy(logits.float() / self.temperature))
-        return torch.stack(columns, -1)
+        return columns
 
 
 def whole_rows(batch: Batch) -> tuple[Int[Tensor, "B L"], Int[Tensor, "B L"]]:

@@ -5,24 +5,24 @@ that is scored. A sampler has weights of its own, because sampling from sharded 
 when processes finish at different times.
 """
 
-import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
-from accelerate import init_empty_weights
 from jaxtyping import Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlcourse.errors import UserError
 from rlcourse.lm.attention import is_fast
 from rlcourse.lm.chat import Chat
-from rlcourse.lm.decoders import FastDecoder, PlainDecoder, cache_bytes, prepack
-from rlcourse.lm.weights import full_weights
+from rlcourse.lm.decoders import FastDecoder, PlainDecoder
+from rlcourse.lm.sampling_copy import SamplingCopy
 
 Ending = Literal["eos", "stop", "length"]
-CPU_CACHE_BYTES = 400e6
+CPU_CACHE_BYTES, GPU_CACHE_SHARE = 400e6, 0.2
 MOST_ROWS = 512
+PAGE = 64  # tokens; most large vocabularies are a multiple of it
 
 
 class Sample(NamedTuple):
@@ -65,31 +65,15 @@ class TorchSampler:
 
     def __init__(self, chat: Chat, *, batch_size: int | None = None) -> None:
         self.chat, self.batch_size = chat, batch_size
-        self.model: Any = None
-        self.awake = False
+        self.copy: SamplingCopy | None = None
 
     def sync(self, policy: Any) -> None:
-        source = policy.model
-        if self.model is None:
-            with init_empty_weights(include_buffers=False):
-                self.model = type(source)(copy.deepcopy(source.config)).eval()
-            self.model.tie_weights()
-            self.slots = _slots(self.model)
-        self.sleep()
-        for name, weight in full_weights(source):
-            self._assign(name, weight.to(policy.dtype, copy=True))
-        self.device, self.dtype, self.awake = weight.device, policy.dtype, True
-        for name, buffer in source.named_buffers():
-            owner, _, leaf = name.rpartition(".")
-            setattr(self.model.get_submodule(owner), leaf, buffer.clone())
-        if is_fast(self.model):
-            prepack(self.model)
+        self.copy = self.copy or SamplingCopy(policy.model)
+        self.copy.fill(policy.model, policy.dtype)
 
     def sleep(self) -> None:
-        if self.awake:
-            for name in self.slots:
-                self._assign(name, torch.empty(0))
-        self.awake = False
+        if self.copy:
+            self.copy.empty()
 
     def close(self) -> None:
         self.sleep()
@@ -103,29 +87,32 @@ class TorchSampler:
         temperature: float,
         stop: Sequence[str] = (),
     ) -> list[Sample]:
-        if not self.awake:
+        if not (self.copy and self.copy.filled):
             raise RuntimeError("The sampler has no weights: call sync(policy) first.")
         if not prompts:
             return []
-        size = self.batch_size or self._rows_that_fit(max(map(len, prompts)) + max(max_tokens))
+        kind = FastDecoder if is_fast(self.copy.model) else PlainDecoder
+        decoder = partial(kind, self.copy.model, self.copy.device)
+        size = self.batch_size or _rows_that_fit(
+            self.copy, max(map(len, prompts)) + max(max_tokens)
+        )
         return [
             sample
             for i in range(0, len(prompts), size)
             for sample in self._run(
-                prompts[i : i + size], max_tokens[i : i + size], temperature, stop
+                decoder(), prompts[i : i + size], max_tokens[i : i + size], temperature, stop
             )
         ]
 
     def _run(
         self,
+        decoder: FastDecoder | PlainDecoder,
         prompts: Sequence[Sequence[int]],
         limits: Sequence[int],
         temperature: float,
         stop: Sequence[str],
     ) -> list[Sample]:
-        kind = FastDecoder if is_fast(self.model) else PlainDecoder
-        decoder = kind(self.model, self.device)
-        logits = decoder.start(prompts, max(limits))
+        logits = decoder.start(prompts)
         samples = [Sample([], [], "length") for _ in prompts]
         rows = list(range(len(prompts)))  # the samples that the decoder is still working on
         while True:
@@ -156,41 +143,34 @@ class TorchSampler:
                 return "stop"
         return "length" if len(ids) >= limit else None
 
-    def _rows_that_fit(self, length: int) -> int:
-        budget = CPU_CACHE_BYTES
-        if self.device.type == "cuda":
-            budget = 0.2 * torch.cuda.get_device_properties(self.device).total_memory
-        row = cache_bytes(self.model.config.get_text_config(), self.dtype) * length
-        return int(min(max(budget // row, 1), MOST_ROWS))
 
-    def _assign(self, name: str, weight: Tensor) -> None:
-        for module, leaf in self.slots[name]:
-            setattr(module, leaf, nn.Parameter(weight, requires_grad=False))
+def _rows_that_fit(copy: SamplingCopy, length: int) -> int:
+    budget = CPU_CACHE_BYTES
+    if copy.device.type == "cuda":
+        budget = GPU_CACHE_SHARE * torch.cuda.get_device_properties(copy.device).total_memory
+    row = copy.shape.cache_numbers * copy.dtype.itemsize * length
+    return int(min(max(budget // row, 1), MOST_ROWS))
 
 
 def draw(
     logits: Float[Tensor, "rows V"], temperature: float
 ) -> tuple[Int[Tensor, " rows"], Float[Tensor, " rows"]]:
-    """A token for each row and its log-probability, from one random number a row."""
-    probs = (logits.float() / (temperature or 1)).softmax(-1)
+    """A token for each row and its log-probability."""
+    probs = logits.to(torch.float32, copy=True).div_(temperature or 1).softmax(-1)
     if probs[:, 0].isnan().any():
         raise UserError("The model's logits are NaN. Start again from an earlier checkpoint.")
-    if temperature == 0:
-        tokens = probs.argmax(-1, keepdim=True)
-    else:  # the first token at which the cumulative probability reaches u, for u in (0, 1]
-        cumulative = probs.cumsum(-1)
-        total = cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, (1 - torch.rand_like(total)) * total)
-        tokens = tokens.clamp(max=probs.shape[1] - 1)
-    return tokens[:, 0], probs.gather(-1, tokens)[:, 0].clamp(min=1e-37).log()
+    tokens = probs.argmax(-1) if temperature == 0 else _pick(probs)
+    return tokens, probs.gather(-1, tokens[:, None])[:, 0].clamp(min=1e-37).log()
 
 
-def _slots(model: nn.Module) -> dict[str, list[tuple[nn.Module, str]]]:
-    """For each weight's name, the places that hold it: two for a tied embedding."""
-    slots: dict[str, list[tuple[nn.Module, str]]] = {}
-    first_name: dict[int, str] = {}
-    for name, parameter in model.named_parameters(remove_duplicate=False):
-        owner, _, leaf = name.rpartition(".")
-        place = model.get_submodule(owner), leaf
-        slots.setdefault(first_name.setdefault(id(parameter), name), []).append(place)
-    return slots
+def _pick(weights: Float[Tensor, "rows V"]) -> Int[Tensor, " rows"]:
+    """The first index at which the running sum reaches a share u of the total, for u in (0, 1]."""
+    rows, count = weights.shape
+    if count > PAGE * PAGE and count % PAGE == 0:  # running sums are slow: first pick a page
+        pages = weights.view(rows, -1, PAGE)
+        page = _pick(pages.sum(-1))
+        return page * PAGE + _pick(pages[torch.arange(rows, device=page.device), page])
+    cumulative = weights.cumsum(-1)
+    total = cumulative[:, -1:]
+    index = torch.searchsorted(cumulative, (1 - torch.rand_like(total)) * total)
+    return index[:, 0].clamp(max=count - 1)

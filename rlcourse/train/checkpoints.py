@@ -13,8 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from rlcourse.errors import UserError, first_line
 from rlcourse.train.config import FORMAT
 from rlcourse.train.learner import Learner
@@ -48,7 +46,7 @@ def save(folder: Path, learner: Learner, state: dict[str, Any], keep: int) -> No
     processes, partial = learner.processes, folder / "partial"
     tensors = {f"weight/{name}": p.detach() for name, p in learner.parameters.items()}
     for name, parameter in learner.parameters.items():
-        moments = learner.optimizer.state.get(parameter, {})
+        moments = learner.optimizer.state[parameter]
         tensors |= {f"{kind}/{name}": value for kind, value in moments.items()}
 
     def commit() -> None:
@@ -86,11 +84,7 @@ def load(path: Path, learner: Learner, *, weights_only: bool = False) -> dict[st
             if weights_only and name.startswith("critic.") and f"weight/{name}" not in stored:
                 del tensors[f"weight/{name}"]  # a fork may add a critic
             elif not weights_only and f"step/{name}" in stored:
-                moments = learner.optimizer.state[parameter] = {
-                    "step": torch.zeros((), device=parameter.device),
-                    "exp_avg": torch.zeros_like(parameter),
-                    "exp_avg_sq": torch.zeros_like(parameter),
-                }
+                moments = learner.optimizer.state[parameter]
                 tensors |= {f"{kind}/{name}": value for kind, value in moments.items()}
         _quietly(dcp.load, tensors, path)
     except (Exception, dcp.CheckpointException) as error:

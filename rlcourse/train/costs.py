@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from rlcourse.lm.packed import CHUNK_LOGITS
+from rlcourse.lm.head import CHUNK_LOGITS
+from rlcourse.lm.sampler import GPU_CACHE_SHARE
+from rlcourse.lm.shapes import ModelShape
 from rlcourse.train.config import Config
-from rlcourse.train.lm_world import GPU_MICRO_TOKENS
-from rlcourse.train.shapes import Gpu, ModelShape
+from rlcourse.train.gpus import GPU_MICRO_TOKENS, Gpu
 
 OVERHEAD_BYTES = 4e9  # CUDA, NCCL, and what the allocator cannot reuse
 UTILISATION = 0.3  # the share of a GPU's peak rate that matrix products are taken to reach
 LAYER_SECONDS = {"vllm": 2e-4, "torch": 1e-3}  # the least time a layer takes for one new token
-TORCH_CACHE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -83,23 +83,28 @@ class Costs:
 
     def updating(self) -> dict[str, float]:
         """Further bytes during an update, while the sampler sleeps."""
-        shape, tokens = self.shape, max(self.micro_tokens, self.longest_row)
-        layer = self.width * (16 * shape.hidden + 4 * shape.intermediate)  # kept for one token
-        kept = shape.layers * layer
-        if self.config.model.gradient_checkpointing:  # each layer's input, and one layer's insides
-            kept = shape.layers * 4 * shape.hidden + layer
-        logits = tokens * shape.vocabulary
-        logits = min(logits, 2 * CHUNK_LOGITS["cuda"]) if self.config.model.fast else logits
+        shape, model = self.shape, self.config.model
+        tokens, in_blocks = max(self.micro_tokens, self.longest_row), model.fast and not model.lora
+        kept = shape.activation_bytes(
+            self.width, fast=in_blocks, checkpointing=model.gradient_checkpointing
+        )
+        logits = 14 * tokens * shape.vocabulary  # scaled, normalised and differentiated in fp32
+        if model.fast:  # that for one chunk, and the slopes of the log-prob and perhaps the entropy
+            slopes = tokens * shape.vocabulary * (2 if self.config.recipe.entropy_bonus else 1)
+            logits = 14 * CHUNK_LOGITS["cuda"] + self.width * slopes
         if self._shards > 1:  # the embeddings and two layers, whole, with their gradients
             whole = 2 * shape.vocabulary * shape.hidden + 2 * shape.parameters / shape.layers
             copies = (self.width + 6) * whole
-        else:  # autocast's copy, and DDP's buckets
-            copies = 2 * shape.parameters + 4 * self.trained / self.models * (self.processes > 1)
+        else:  # the weights that stay cast to bf16, and DDP's buckets
+            cast = (
+                shape.vocabulary * shape.hidden if in_blocks and shape.blocks else shape.parameters
+            )
+            copies = 2 * cast + 4 * self.trained / self.models * (self.processes > 1)
         return {
             "gradients": 4 * self.trained / self._shards,
             "working copies": self.models * copies,
             "activations": self.models * tokens * kept,
-            "logits": 14 * logits,  # in bf16; then scaled, normalised and differentiated in fp32
+            "logits": logits,
         }
 
     def sampling(self) -> dict[str, float]:
@@ -109,7 +114,7 @@ class Costs:
             return {}
         if sampler.name == "vllm":
             return {"sampler": sampler.memory_share * capacity}
-        return {"sampler": self.sampler_weights + TORCH_CACHE_SHARE * capacity}
+        return {"sampler": self.sampler_weights + GPU_CACHE_SHARE * capacity}
 
     @property
     def sampler_weights(self) -> float:

@@ -147,10 +147,19 @@ def _adamw(
     actor = [p for name, p in parameters.items() if not name.startswith("critic.")]
     critic_lr = settings.lr if settings.critic_lr is None else settings.critic_lr
     groups = [(actor, settings.lr), (critic, critic_lr)]
-    return torch.optim.AdamW(
+    fused = processes.device.type in ("cpu", "cuda")
+    optimizer = torch.optim.AdamW(
         [{"params": group, "lr": lr, "peak_lr": lr} for group, lr in groups if group],
         betas=settings.betas,
         eps=settings.eps,
         weight_decay=settings.weight_decay,
-        fused=processes.device.type in ("cpu", "cuda"),
+        fused=fused,
     )
+    # Made at the first step, the moments would lie scattered among gradients and pin the gaps.
+    for parameter in parameters.values():
+        optimizer.state[parameter] = {
+            "step": torch.zeros((), device=parameter.device if fused else "cpu"),
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+        }
+    return optimizer

@@ -12,17 +12,19 @@ from rlcourse import lm
 from rlcourse.core import Batch, Functions, calibration_error, masked_mean
 from rlcourse.errors import UserError
 from rlcourse.lm.loading import compute_dtype
+from rlcourse.lm.shapes import shape_of
 from rlcourse.lm.weights import add_lora, save_model, without_lora
 from rlcourse.tasks import Problem, Task
 from rlcourse.train.config import Config
 from rlcourse.train.exam import Exam, mean_scores
+from rlcourse.train.gpus import GPU_MICRO_TOKENS
 from rlcourse.train.lm_data import check_exposure, fitting, pass_on_exposure
 from rlcourse.train.metrics import pair_margins, pair_metrics
 from rlcourse.train.processes import Processes
 from rlcourse.train.world import Scorer, World
 
-CPU_ACTIVATION_BYTES = 1.0e9
-GPU_MICRO_TOKENS = 8192
+# fp32 is for laptops, which have little memory. In bf16 every pass casts the weights, so fewer pay.
+CPU_ACTIVATION_BYTES = {torch.float32: 0.6e9, torch.bfloat16: 1.2e9}
 
 
 def lm_world(config: Config, task: Task, processes: Processes, functions: Functions) -> World:
@@ -202,15 +204,16 @@ def _written_results(batch: Batch, config: Config) -> dict[str, float]:
 
 
 def _micro_tokens(policy: Any, config: Config, device: torch.device) -> int:
-    """On a CPU, as many tokens as keep the stored activations near a gigabyte."""
+    """On a CPU, as many tokens as keep what is stored for the backward pass within a budget."""
     if device.type == "cuda":
         return GPU_MICRO_TOKENS
-    shape = policy.model.config.get_text_config()
-    layers = shape.num_hidden_layers * (2 if config.recipe.needs_critic else 1)
-    if config.model.gradient_checkpointing:
-        layers = 2 + layers / 20
-    floats = 22 * shape.hidden_size * layers + 3 * shape.vocab_size
-    return max(int(CPU_ACTIVATION_BYTES / (4 * floats)), 256)
+    shape, width, model = shape_of(policy.model), policy.dtype.itemsize, config.model
+    fast = policy.shares_prompts
+    layers = shape.activation_bytes(
+        width, fast=fast and not model.lora, checkpointing=model.gradient_checkpointing
+    )
+    token = layers * (1 + config.recipe.needs_critic) + shape.vocabulary * (width if fast else 12)
+    return max(int(CPU_ACTIVATION_BYTES[policy.dtype] / token), 256)
 
 
 def _describe(chat: lm.Chat, batch: Batch) -> list[dict[str, Any]]:

@@ -9,11 +9,12 @@ import torch
 
 from rlcourse.errors import UserError, did_you_mean
 from rlcourse.lm.loading import load_config as load_architecture
+from rlcourse.lm.shapes import SHAPES, ModelShape, planned_shape
 from rlcourse.lm.tiny import tiny_architecture
 from rlcourse.train.config import Config
 from rlcourse.train.costs import OVERHEAD_BYTES, UTILISATION, Costs
+from rlcourse.train.gpus import GPUS, gpu_name
 from rlcourse.train.settings import Source, load_config
-from rlcourse.train.shapes import GPUS, SHAPES, ModelShape, gpu_name, shape_of
 from rlcourse.train.stages import stage_config
 
 UNKNOWN = ModelShape(0, 1, 1, 1, 1, 1, 1, 1)
@@ -110,8 +111,8 @@ def model_shape(config: Config) -> ModelShape:
     if path.startswith("stage:"):
         return model_shape(stage_config(config, path.removeprefix("stage:")))
     if path == "tiny":
-        return shape_of(tiny_architecture(config.model.hidden, config.model.layers))
-    return SHAPES.get(path) or shape_of(load_architecture(path))
+        return planned_shape(tiny_architecture(config.model.hidden, config.model.layers))
+    return SHAPES.get(path) or planned_shape(load_architecture(path))
 
 
 def _plan(

@@ -7,9 +7,9 @@ import ipywidgets as w
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rlcourse.lm.shapes import SHAPES
 from rlcourse.runs.curves import PALETTE
 from rlcourse.train.planning import Plan, plan
-from rlcourse.train.shapes import SHAPES
 from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
 from rlcourse.widgets.panels import fixed_panels
 

@@ -37,7 +37,10 @@ def model_folder(tmp_path_factory):
             settings = ARCHITECTURES[name] | ids | {"vocab_size": len(tokenizer)} | changes
             torch.manual_seed(0)
             config = hf.AutoConfig.for_model(name, **settings)
-            hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+            model = hf.AutoModelForCausalLM.from_config(config)
+            for vector in (p.data for p in model.parameters() if p.ndim == 1):
+                vector += 0.2 * torch.randn_like(vector)  # biases of 0 and norms of 1 hide slips
+            model.save_pretrained(folder)
             tokenizer.pad_token = tokenizer.eos_token
             tokenizer.save_pretrained(folder)
             made[key] = folder

@@ -6,7 +6,8 @@ import transformers as hf
 from torch.testing import assert_close
 
 from rlcourse import lm
-from rlcourse.lm import packed
+from rlcourse.lm import head, packed
+from rlcourse.lm.shapes import shape_of
 
 FAST = ["llama", "qwen2", "qwen3", "gpt2", "gpt_neox"]
 ROWS = [
@@ -45,7 +46,8 @@ def row_by_row(model):
     [(n, f) for n in FAST for f in (True, False)] + [("gemma2", True), ("opt", True)],
 )
 def test_log_probs_entropy_and_gradients(model_folder, monkeypatch, name, fast):
-    monkeypatch.setitem(packed.CHUNK_LOGITS, "cpu", 1000)  # three tokens a chunk
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1000)  # three tokens a chunk
+    monkeypatch.setattr(packed, "SMALLEST_TABLE", 2)  # several tables
     peer = hf.AutoModelForCausalLM.from_pretrained(model_folder(name)).eval()
     policy = lm.LMPolicy(lm.load_causal_lm(model_folder(name), fast=fast), temperature=0.7)
     assert policy.training and policy.shares_prompts == (fast and name in FAST)
@@ -53,6 +55,39 @@ def test_log_probs_entropy_and_gradients(model_folder, monkeypatch, name, fast):
     assert_close((scores.logp, scores.entropy), (logp, entropy))
     ours = gradient(policy, (WEIGHTS * (scores.logp + scores.entropy)).sum())
     assert relative(ours, gradient(peer, (WEIGHTS * (logp + entropy)).sum())) < 1e-5
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_in_bf16_the_fast_gradient_is_about_as_near_the_true_one_as_the_plain(model_folder, name):
+    def found(fast, dtype):
+        policy = lm.LMPolicy(lm.load_causal_lm(model_folder(name), fast=fast), dtype=dtype)
+        return gradient(policy, (WEIGHTS * policy(BATCH).logp).sum())
+
+    true = found(False, torch.float32)
+    fast, plain = (relative(found(fast, torch.bfloat16), true) for fast in (True, False))
+    assert 0 < fast < 2 * plain
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_block_keeps_what_the_planner_counts(model_folder, dtype):
+    def stored(layers):
+        model, sizes = lm.load_causal_lm(model_folder("qwen3", num_hidden_layers=layers)), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(t.nbytes) or t, lambda t: t
+        ):
+            lm.LMPolicy(model, dtype=dtype)(BATCH)
+        counted = shape_of(model).activation_bytes(dtype.itemsize, fast=True, checkpointing=False)
+        return sum(sizes), counted
+
+    (few, counted_few), (many, counted_many) = stored(2), stored(3)
+    tokens = (6 + 2 + 0) + (2 + 6 + 1)  # each prompt once, and no response's last token
+    assert many - few == tokens * (counted_many - counted_few)
+
+
+def test_one_long_row_does_not_pad_the_others():
+    rows = [lm.Completion([1, 4], [9] * n, [True] * n) for n in (1000, *[20] * 50)]
+    tables = packed.Packed(lm.completion_batch(rows)).tables
+    assert sum(table.queries.numel() for table in tables) == 2 + 999 + 50 * 19
 
 
 def test_a_sliding_window_takes_the_plain_path_and_says_so(model_folder, caplog):
@@ -75,9 +110,9 @@ def test_a_value_is_of_the_state_before_its_action(model_folder, fast):
     assert_close(values[2, 4], critic(state).logits[0, 0])
 
 
-@pytest.mark.parametrize("fast", [True, False])
-def test_gradient_checkpointing_stores_less_for_the_same_gradient(model_folder, fast):
-    policy = lm.LMPolicy(lm.load_causal_lm(model_folder("gpt2"), fast=fast))
+@pytest.mark.parametrize(("name", "fast"), [("gpt2", True), ("gpt2", False), ("qwen2", True)])
+def test_gradient_checkpointing_stores_less_for_the_same_gradient(model_folder, name, fast):
+    policy = lm.LMPolicy(lm.load_causal_lm(model_folder(name, num_hidden_layers=8), fast=fast))
 
     def measure():
         stored = []
@@ -101,9 +136,10 @@ def test_a_bf16_checkpoint_trains_as_fp32_master_weights(model_folder, tmp_path)
     scores = policy(BATCH, entropy=True)
     assert scores.logp.dtype == scores.entropy.dtype == torch.float32
     weight = policy.model.model.norm.weight
+    before = weight.detach().clone()
     scores.logp.sum().backward()
     torch.optim.Adam([weight], lr=1e-6).step()
-    assert (weight != 1).all()
+    assert (weight != before).all()
 
 
 def test_a_reward_model_reads_text_and_loads_in_plain_transformers(model_folder, tmp_path):

@@ -9,9 +9,10 @@ from torch.testing import assert_close
 
 from rlcourse import lm
 from rlcourse.lm.sampler import draw
+from rlcourse.train.preflight import MOST_GAP
 
 PROMPTS = [[1, 9, 8, 7, 6, 5]] * 2 + [[1, 4], [1], [1, 4], [1, 50, 51]]
-LIMITS = [9, 2, 5, 1, 12, 7]
+LIMITS = [9, 2, 5, 1, 40, 17]
 SHARED_START = [[1, 9, 8, 7], [1, 9, 8], [1, 9, 8, 5, 4, 3]]
 FAST = ["llama", "qwen2", "qwen3", "gpt2", "gpt_neox"]
 PATHS = [(n, f) for n in FAST for f in (True, False)] + [("mistral", True), ("mamba", True)]
@@ -60,11 +61,28 @@ def test_it_keeps_its_own_weights_until_sync(model_folder):
     assert gap(policy, sampler) < 1e-4
 
 
-def test_draws_follow_the_distribution():
+@pytest.mark.slow
+def test_a_bf16_copy_of_a_real_model_agrees_with_transformers_in_fp32(pretrained):
+    name = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    sampler = lm.TorchSampler(lm.Chat.load(name))
+    sampler.sync(lm.LMPolicy(lm.load_causal_lm(name), dtype=torch.bfloat16))
+    prompt = sampler.chat.prompt_ids("Why is the sky blue?")
     torch.manual_seed(0)
-    logits = torch.tensor([-torch.inf, 1.0, 0.0, -torch.inf, -2.0, -torch.inf])
-    tokens, logp = draw(logits.expand(20_000, 6), 0.7)
-    counts, probs = tokens.bincount(minlength=6), (logits.double() / 0.7).softmax(-1)
+    (sample,) = sampler.sample([prompt], [24], temperature=1)
+    peer = hf.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    logits = peer(torch.tensor([prompt + sample.ids])).logits[0, len(prompt) - 1 : -1]
+    expected = torch.distributions.Categorical(logits=logits).log_prob(torch.tensor(sample.ids))
+    assert (torch.tensor(sample.logp) - expected).abs().mean() < MOST_GAP
+
+
+@pytest.mark.parametrize("vocabulary", [6, 65 * 64])  # in one go, and by pages
+def test_draws_follow_the_distribution(vocabulary):
+    torch.manual_seed(0)
+    logits = torch.full([vocabulary], -torch.inf)
+    logits[[1, 2, -2]] = torch.tensor([1.0, 0.0, -2.0])
+    draws = [draw(logits.expand(2000, -1), 0.7) for _ in range(10)]
+    tokens, logp = map(torch.cat, zip(*draws, strict=True))
+    counts, probs = tokens.bincount(minlength=vocabulary), (logits.double() / 0.7).softmax(-1)
     assert counts[probs == 0].sum() == 0
     assert stats.chisquare(counts[probs > 0], 20_000 * probs[probs > 0]).pvalue > 1e-3
     assert_close(logp, probs[tokens].log().float())

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from rlcourse.cli import app
 from rlcourse.errors import UserError
 from rlcourse.lm import make_tiny_model
+from rlcourse.lm.shapes import SHAPES, planned_shape
 from rlcourse.lm.weights import add_lora
 from rlcourse.train import preflight
 from rlcourse.train.planning import plan
-from rlcourse.train.shapes import SHAPES, shape_of
 from tests.scale.harness import SCALE
 
 LLAMA, SEVEN_B = SCALE / "gsm8k-grpo-llama.yaml", SCALE / "own-7b.yaml"
@@ -36,7 +36,7 @@ def architecture(name):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_published_sizes_give_the_published_number_of_parameters(name):
-    assert shape_of(architecture(name)) == SHAPES[name]
+    assert planned_shape(architecture(name)) == SHAPES[name]
 
 
 def test_lora_parameters_are_those_that_peft_makes():

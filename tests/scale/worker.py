@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from rlcourse.core import Functions, aggregate, place_at_last
-from rlcourse.lm.packed import CHUNK_LOGITS
+from rlcourse.lm.head import CHUNK_LOGITS
 from rlcourse.train import train
 from rlcourse.train.processes import leave
 from tests.scale.gradients import CASES, gradient

@@ -6,7 +6,7 @@ from typing import Any
 from rlcourse.errors import UserError
 from rlcourse.train.config import Config
 from rlcourse.train.export.common import Exported, comments, differences, task_settings
-from rlcourse.train.lm_world import GPU_MICRO_TOKENS
+from rlcourse.train.gpus import GPU_MICRO_TOKENS
 
 SUPERVISED = {"sft": "SFT", "dpo": "DPO", "bradley-terry": "Reward"}
 LOSS_TYPES = {

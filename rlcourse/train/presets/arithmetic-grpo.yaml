@@ -3,7 +3,7 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: arithmetic
 recipe: grpo
 steps: 15
-batch: {prompts: 8, group_size: 8, micro_tokens: 256}  # small passes keep it under 4 GB
+batch: {prompts: 8, group_size: 8}
 sampler: {max_tokens: 16}
 optimizer: {lr: 2e-5, warmup_steps: 2}
 eval: {every: null, problems: 128}

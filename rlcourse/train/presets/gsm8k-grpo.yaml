@@ -4,7 +4,7 @@ data: {task: gsm8k}
 recipe: grpo
 reward: {functions: [correct, {function: format, weight: 0.1}]}
 steps: 6
-batch: {prompts: 2, group_size: 8, micro_tokens: 320}  # small passes keep it under 4 GB
+batch: {prompts: 2, group_size: 8}
 sampler: {max_tokens: 192}
 optimizer: {lr: 1e-5}
 eval: {every: null, problems: 32}

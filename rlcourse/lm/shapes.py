@@ -1,38 +1,13 @@
-"""The sizes of models and GPUs, from which memory and time can be worked out."""
+"""The sizes of models, from which memory and time can be worked out."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from rlcourse.errors import UserError, first_line
-
-
-class Gpu(NamedTuple):
-    """Figures from the maker's data sheet. Rates are for dense bf16."""
-
-    gigabytes: float
-    flops: float
-    bandwidth: float  # bytes a second
-
-
-# The first name that is part of a device's name counts.
-GPUS = {
-    "H100 PCIe": Gpu(80, 756e12, 2.0e12),
-    "H100 NVL": Gpu(94, 835e12, 3.9e12),
-    "H100": Gpu(80, 989e12, 3.35e12),
-    "H200": Gpu(141, 989e12, 4.8e12),
-    "B200": Gpu(180, 2250e12, 7.7e12),
-    "A100-SXM4-40GB": Gpu(40, 312e12, 1.55e12),
-    "A100": Gpu(80, 312e12, 2.0e12),
-    "L40S": Gpu(48, 362e12, 0.86e12),
-}
-
-
-def gpu_name(device: torch.device) -> str | None:
-    """The device's key in `GPUS`, if it has one."""
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
-    return next((key for key in GPUS if key in name), None)
+from rlcourse.lm.blocks import BLOCK_ARCHITECTURES
 
 
 @dataclass(frozen=True)
@@ -47,11 +22,20 @@ class ModelShape:
     kv_heads: int
     head_dim: int
     vocabulary: int
+    blocks: bool = True  # whether the fast paths have a `Block` for its layers
 
     @property
     def cache_numbers(self) -> int:
         """The keys and values that sampling keeps for one token."""
         return 2 * self.layers * self.kv_heads * self.head_dim
+
+    def activation_bytes(self, width: int, *, fast: bool, checkpointing: bool) -> int:
+        """What the layers keep of one token for the backward pass, at `width` bytes a number."""
+        layer = width * (16 * self.hidden + 4 * self.intermediate)  # transformers' own, roughly
+        if fast and self.blocks:  # the residual stream twice, in fp32, and two products' outputs
+            qkv = (self.heads + 2 * self.kv_heads) * self.head_dim
+            layer = 8 * self.hidden + width * (qkv + 2 * self.intermediate)
+        return self.layers * 4 * self.hidden + layer if checkpointing else self.layers * layer
 
     def lora_parameters(self, rank: int) -> int:
         """Adapters on every linear layer of a Llama-like block: rank × (inputs + outputs) each."""
@@ -62,7 +46,7 @@ class ModelShape:
 # Published sizes, so that these can be planned with no network and no access to a gated model.
 SHAPES = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": ModelShape(134_515_008, 30, 576, 1536, 9, 3, 64, 49152),
-    "EleutherAI/pythia-160m": ModelShape(162_322_944, 12, 768, 3072, 12, 12, 64, 50304),
+    "EleutherAI/pythia-160m": ModelShape(162_322_944, 12, 768, 3072, 12, 12, 64, 50304, False),
     "Qwen/Qwen2.5-0.5B-Instruct": ModelShape(494_032_768, 24, 896, 4864, 14, 2, 64, 151936),
     "meta-llama/Llama-3.2-1B-Instruct": ModelShape(
         1_235_814_400, 16, 2048, 8192, 32, 8, 64, 128256
@@ -73,19 +57,12 @@ SHAPES = {
 }
 
 
-def shape_of(architecture: Any) -> ModelShape:
-    """The shape of a transformers config. Its weights are counted without being made."""
-    from transformers import AutoModelForCausalLM
-
-    try:
-        with torch.device("meta"):
-            parameters = AutoModelForCausalLM.from_config(architecture).num_parameters()
-        text = architecture.get_text_config()
-        hidden, heads = text.hidden_size, text.num_attention_heads
-    except (ValueError, AttributeError) as error:
-        raise UserError(f"It is no ordinary decoder ({first_line(error)}).") from error
+def shape_of(model: Any) -> ModelShape:
+    """The shape of a transformers model. One with no attention counts as having one head."""
+    text = model.config.get_text_config()
+    hidden, heads = text.hidden_size, getattr(text, "num_attention_heads", 1)
     return ModelShape(
-        parameters=parameters,
+        parameters=model.num_parameters(),
         layers=text.num_hidden_layers,
         hidden=hidden,
         intermediate=getattr(text, "intermediate_size", None) or 4 * hidden,
@@ -93,4 +70,14 @@ def shape_of(architecture: Any) -> ModelShape:
         kv_heads=getattr(text, "num_key_value_heads", None) or heads,
         head_dim=getattr(text, "head_dim", None) or hidden // heads,
         vocabulary=text.vocab_size,
+        blocks=text.model_type in BLOCK_ARCHITECTURES,
     )
+
+
+def planned_shape(architecture: Any) -> ModelShape:
+    """The shape of a transformers config. Its weights are counted without being made."""
+    try:
+        with torch.device("meta"):
+            return shape_of(AutoModelForCausalLM.from_config(architecture))
+    except (ValueError, AttributeError) as error:
+        raise UserError(f"It is no ordinary decoder ({first_line(error)}).") from error

@@ -1,0 +1,90 @@
+"""The layer of Llama and Qwen as four matrix products, for both fast paths.
+
+transformers runs seven products a layer, and keeps most of what lies between them for the backward
+pass. Here those that share an input are joined, which is what counts when sampling, and what lies
+between them is worked out again instead of kept, which is what counts when training.
+"""
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rlcourse.lm.attention import Attend
+from rlcourse.lm.products import FrozenProduct, Product
+
+BLOCK_ARCHITECTURES = ("llama", "qwen2", "qwen3")
+
+
+class Block(nn.Module):
+    """Takes over a transformers layer's `forward` when that is given an `attend`."""
+
+    input_layernorm: Any
+    self_attn: Any
+    post_attention_layernorm: Any
+    mlp: Any
+    frozen: list[FrozenProduct] | None = None
+
+    def forward(self, x: Tensor, *args: Any, **options: Any) -> Tensor:
+        products = self.frozen or self._products()
+        if "attend" not in options or not products:
+            return super().forward(x, *args, **options)
+        qkv, out, gate_and_up, down = products
+        attention = partial(self._attention, *options["position_embeddings"], options["attend"])
+        x = x + out(qkv(x, partial(_norm, self.input_layernorm)), attention)
+        return x + down(gate_and_up(x, partial(_norm, self.post_attention_layernorm)), self._gate)
+
+    def freeze(self) -> None:
+        """Move the weights into products that serve a sampler."""
+        self.frozen = [FrozenProduct(product.layers) for product in self._products()]
+
+    def _products(self) -> list[Product]:
+        """Empty if a linear layer is wrapped, as by LoRA, and so does more than its weight says."""
+        own, mlp = self.self_attn, self.mlp
+        head_norms = [own.q_norm.weight, own.k_norm.weight] if hasattr(own, "q_norm") else []
+        products = [
+            Product([own.q_proj, own.k_proj, own.v_proj], [self.input_layernorm.weight]),
+            Product([own.o_proj], head_norms),
+            Product([mlp.gate_proj, mlp.up_proj], [self.post_attention_layernorm.weight]),
+            Product([mlp.down_proj]),
+        ]
+        plain = all(type(layer) is nn.Linear for product in products for layer in product.layers)
+        return products if plain else []
+
+    def _attention(self, cos: Tensor, sin: Tensor, attend: Attend, qkv: Tensor) -> Tensor:
+        own = self.self_attn
+        by_head = qkv.unflatten(-1, (-1, own.head_dim)).transpose(1, 2)
+        kv_heads = by_head.shape[1] // (own.num_key_value_groups + 2)
+        heads = kv_heads * own.num_key_value_groups
+        qk, v = by_head.split_with_sizes([heads + kv_heads, kv_heads], 1)
+        if hasattr(own, "q_norm"):
+            q, k = qk.split_with_sizes([heads, kv_heads], 1)
+            qk = torch.cat([own.q_norm(q), own.k_norm(k)], 1)
+        first, second = qk.chunk(2, -1)
+        rotated = torch.addcmul(qk * cos[:, None], torch.cat([-second, first], -1), sin[:, None])
+        q, k = rotated.to(v.dtype).split_with_sizes([heads, kv_heads], 1)
+        return attend(own.layer_idx, q, k, v, own.scaling).flatten(2)
+
+    def _gate(self, gate_and_up: Tensor) -> Tensor:
+        gate, up = gate_and_up.chunk(2, -1)
+        return self.mlp.act_fn(gate) * up
+
+
+def use_blocks(model: Any) -> list[Block]:
+    """Turn a model's layers into blocks, if it is of Llama's kind, and return them."""
+    if model.config.model_type not in BLOCK_ARCHITECTURES:
+        return []
+    for layer in model.base_model.layers:
+        layer.__class__ = _as_block(type(layer))
+    return list(model.base_model.layers)
+
+
+@cache
+def _as_block(kind: type) -> type:
+    return type(kind.__name__, (Block, kind), {})  # FSDP finds the layers by their class's name
+
+
+def _norm(norm: Any, x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
