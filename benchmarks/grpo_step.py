@@ -3,15 +3,19 @@
 Both train SmolLM2-135M-Instruct on the same GSM8K prompts, 2 prompts × 8 samples × up to 128
 tokens, with one update a step, no KL, and a reward that varies in every group. Each runs in its
 own process. A side's figure is its median time per generated token, after one step of warm-up.
-TRL is tried in several settings for a step or two each, and the fastest is the one measured.
+
+TRL is tried in several settings, and the fastest is the one measured. Ours runs before and after
+it, so that a machine whose speed drifts favours neither.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,30 +23,66 @@ from typing import Any
 from benchmarks.hardware import describe_hardware
 from rlcourse.tasks import load_task
 
-PLAIN = {"bf16": False, "gradient_checkpointing": False}
-BF16 = PLAIN | {"bf16": True}
+FP32 = {"bf16": False, "gradient_checkpointing": False}
+BF16 = FP32 | {"bf16": True}
+BF16_WEIGHTS = BF16 | {"model_init_kwargs": {"dtype": "bfloat16"}}  # small updates round away
+CONTINUOUS = {"micro": 4, "use_transformers_continuous_batching": True}
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
-    "fp32-micro-2": PLAIN | {"micro": 2},
-    "fp32-micro-4": PLAIN | {"micro": 4},
-    "fp32-micro-16": PLAIN | {"micro": 16},
-    "fp32-continuous": PLAIN | {"micro": 8, "use_transformers_continuous_batching": True},
+    "fp32-micro-2": FP32 | {"micro": 2},
+    "fp32-micro-4": FP32 | {"micro": 4},
+    "fp32-continuous": FP32 | CONTINUOUS,
+    "bf16-micro-2": BF16 | {"micro": 2},
     "bf16-micro-4": BF16 | {"micro": 4},
     "bf16-micro-16": BF16 | {"micro": 16},
-    "bf16-weights": BF16 | {"micro": 4, "model_init_kwargs": {"dtype": "bfloat16"}},
-    "bf16-continuous": BF16 | {"micro": 8, "use_transformers_continuous_batching": True},
+    "bf16-continuous": BF16 | CONTINUOUS,
+    "bf16-weights-micro-2": BF16_WEIGHTS | {"micro": 2},
+    "bf16-weights-micro-4": BF16_WEIGHTS | {"micro": 4},
 }
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
+VARIANTS: dict[str, dict[str, Any]] = {
+    "ours": {},
+    "tenfold": {"prompts": 20},
+    "half-silent": {"reward": "half_silent"},
+    "checkpointing": {"settings": ["model.gradient_checkpointing=true"]},
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The timed steps of a run, and its peak memory."""
+
+    steps: list[dict[str, float]]
+    peak_gb: float
+
+    def __add__(self, other: "Timing") -> "Timing":
+        return Timing(self.steps + other.steps, max(self.peak_gb, other.peak_gb))
+
+    @property
+    def ms_per_token(self) -> float:
+        return median(1000 * step["seconds"] / step["tokens"] for step in self.steps)
+
+    def figures(self) -> dict[str, Any]:
+        """Medians over the steps, and each step's seconds."""
+        return {
+            "ms_per_token": self.ms_per_token,
+            "step_s": median(step["seconds"] for step in self.steps),
+            "sampling_s": median(step["sampling"] for step in self.steps),
+            "update_s": median(step["seconds"] - step["sampling"] for step in self.steps),
+            "tokens": median(step["tokens"] for step in self.steps),
+            "peak_gb": self.peak_gb,
+            "each_step_s": [round(step["seconds"], 1) for step in self.steps],
+        }
 
 
 class Bench:
     """Launches the workers on one file of prompts."""
 
     def __init__(self, scratch: Path, args: argparse.Namespace) -> None:
-        self.scratch, self.data = scratch, scratch / "prompts.jsonl"
+        self.scratch, self.data, self.steps = scratch, scratch / "prompts.jsonl", args.steps
         problems = load_task("gsm8k", path=args.data).train[:256]
         rows = [{"prompt": [{"role": "user", "content": p.prompt}]} for p in problems]
         self.data.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
@@ -50,77 +90,77 @@ class Bench:
         if args.device == "cpu":
             self.environment["CUDA_VISIBLE_DEVICES"] = ""
 
-    def measure(
-        self, side: str, settings: Any, *, steps: int, timeout: float | None = None, **job: Any
-    ) -> dict[str, float]:
-        """Medians over the steps after the first, or the figures of the only one."""
+    def measure(self, side: str, *, timeout: float | None = None, **changes: Any) -> Timing:
+        """The steps after the first, or the only one."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        job = {"side": side, "settings": settings, "steps": steps, "prompts": 2} | job
-        job |= {
-            "data": str(self.data),
-            "out": str(folder / "out"),
-            "result": str(folder / "result"),
-        }
-        command = [sys.executable, "-m", "benchmarks.grpo_workers", json.dumps(job)]
+        files = {"data": self.data, "out": folder / "out", "result": folder / "result"}
+        job = {"side": side, "settings": [], "steps": self.steps, "prompts": 2} | files | changes
+        command = [sys.executable, "-m", "benchmarks.grpo_workers", json.dumps(job, default=str)]
         done = subprocess.run(command, env=self.environment, timeout=timeout, capture_output=True)
         if done.returncode:
             raise RuntimeError(done.stderr.decode(errors="replace")[-2000:])
-        result = json.loads((folder / "result").read_text(encoding="utf-8"))
-        timed = result["steps"][1:] or result["steps"]
-        return {
-            "ms_per_token": median(1000 * s["seconds"] / s["tokens"] for s in timed),
-            "step_s": median(s["seconds"] for s in timed),
-            "sampling_s": median(s["sampling"] for s in timed),
-            "update_s": median(s["seconds"] - s["sampling"] for s in timed),
-            "tokens": median(s["tokens"] for s in timed),
-            "peak_gb": result["peak_gb"],
-        }
+        result = json.loads(files["result"].read_text(encoding="utf-8"))
+        return Timing(result["steps"][1:] or result["steps"], result["peak_gb"])
 
-    def try_trl(self, names: list[str], steps: int) -> dict[str, float | None]:
-        """Each setting's ms a token; None if it fails, or takes twice as long as the best yet."""
-        found: dict[str, float | None] = {}
-        timeout = None
+    def try_trl(self, names: list[str], steps: int) -> dict[str, Timing]:
+        """Each setting that neither fails nor takes twice as long as the best before it."""
+        found: dict[str, Timing] = {}
         for name in names:
+            best = min((timing.steps[-1]["seconds"] for timing in found.values()), default=None)
+            limit = best and 30 + 2 * steps * best
             try:
-                result = self.measure("trl", TRL_SETTINGS[name], steps=steps, timeout=timeout)
-                found[name] = result["ms_per_token"]
-                timeout = min(timeout or float("inf"), 30 + 2 * steps * result["step_s"])
+                found[name] = self.measure(
+                    "trl", settings=TRL_SETTINGS[name], steps=steps, timeout=limit
+                )
+                print(f"TRL, {name}: {found[name].ms_per_token:.1f} ms a token", file=sys.stderr)
             except (RuntimeError, subprocess.TimeoutExpired) as error:
-                found[name] = None
-                print(f"{name}: {str(error)[-200:]}", file=sys.stderr)
+                print(f"TRL, {name}: {str(error)[-200:]}", file=sys.stderr)
         return found
 
 
 def compare(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
-    """Ours against TRL at its best."""
-    names = args.trl or list(TRL_SETTINGS)
+    """Ours against TRL at its fastest and, if that has bf16 weights, at its fastest without."""
+    names = args.trl or [name for name in TRL_SETTINGS if "fp32" in name or not args.avx2]
     tried = bench.try_trl(names, 2 if args.device == "cuda" else 1) if len(names) > 1 else {}
-    best = min(names, key=lambda name: tried.get(name) or float("inf"))
-    trl = bench.measure("trl", TRL_SETTINGS[best], steps=args.steps)
-    ours = bench.measure("ours", [f"device={args.device}"], steps=args.steps)
-    return {
-        "speedup": trl["ms_per_token"] / ours["ms_per_token"],
-        "memory_ratio": ours["peak_gb"] / trl["peak_gb"],
-        "ours": ours,
-        "trl": trl | {"settings": best, "ms_per_token_tried": tried},
+    names.sort(key=lambda name: tried[name].ms_per_token if name in tried else math.inf)
+    contenders = dict.fromkeys([names[0], *[name for name in names if "weights" not in name][:1]])
+    ours, theirs = bench.measure("ours"), {}
+    for name in contenders:
+        theirs[name] = bench.measure("trl", settings=TRL_SETTINGS[name])
+        ours += bench.measure("ours")
+
+    def against(name: str) -> dict[str, Any]:
+        return {
+            "speedup": theirs[name].ms_per_token / ours.ms_per_token,
+            "memory_ratio": ours.peak_gb / theirs[name].peak_gb,
+            "trl": {"settings": name} | theirs[name].figures(),
+        }
+
+    fastest, *slower = sorted(theirs, key=lambda name: theirs[name].ms_per_token)
+    return against(fastest) | {
+        "ours": ours.figures(),
+        "runner_up": against(slower[0]) if slower else None,
+        "tried": {name: timing.figures() for name, timing in tried.items()},
     }
 
 
 def main() -> None:
-    """Run the comparison, or one of the side measurements."""
+    """Run the comparison, or some of the side measurements."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--avx2", action="store_true", help="hold the processor to AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold the processor to AVX2, and fp32")
     parser.add_argument("--steps", type=int, default=4, help="the warm-up included")
     parser.add_argument("--data", help="GSM8K's folder; by default RLCOURSE_GSM8K, or the Hub")
     parser.add_argument("--trl", nargs="+", choices=TRL_SETTINGS, help="try only these")
     parser.add_argument(
         "--only",
-        choices=["ours", "tenfold", "half-silent"],
-        help="ours alone: as it is, with 20 prompts, or with no signal in every other group",
+        nargs="+",
+        choices=VARIANTS,
+        help="ours alone: as it is, with 20 prompts, with no signal in every other group,\n"
+        "or with gradient checkpointing",
     )
     args = parser.parse_args()
     beside = Path(__file__).parents[2] / "shared" / "gsm8k"
@@ -128,24 +168,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args)
         if args.only:
-            jobs: dict[str, Any] = {
-                "tenfold": {"prompts": 20},
-                "half-silent": {"reward": "half_silent"},
-            }
-            settings = [f"device={args.device}"]
-            report = {
-                args.only: bench.measure(
-                    "ours", settings, steps=args.steps, **jobs.get(args.only, {})
-                )
-            }
+            report = {name: bench.measure("ours", **VARIANTS[name]).figures() for name in args.only}
         else:
             report = compare(bench, args)
-    whole = report | {
-        "device": args.device,
-        "held_to_avx2": args.avx2,
-        "hardware": describe_hardware(),
-    }
-    print(json.dumps(whole, indent=None if args.json else 2))
+    machine = {"device": args.device, "held_to_avx2": args.avx2, "hardware": describe_hardware()}
+    print(json.dumps(report | machine, indent=None if args.json else 2))
 
 
 if __name__ == "__main__":

@@ -98,19 +98,22 @@ def run_trl(job: dict[str, Any]) -> list[dict[str, float]]:
     return steps
 
 
-def main() -> None:
-    """Run the job given as JSON, and write its steps and peak memory to its `result` file."""
-    import resource
-
+def peak_gb() -> float:
+    """The most that torch has had in use on the GPU, or else that the process has held in RAM."""
     import torch
 
+    from rlcourse.train.perf import peak_memory_gb
+
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 1e9
+    return peak_memory_gb(torch.device("cpu"))
+
+
+def main() -> None:
+    """Run the job given as JSON, and write its steps and peak memory to its `result` file."""
     job = json.loads(sys.argv[1])
     steps = {"ours": run_ours, "trl": run_trl}[job["side"]](job)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    if torch.cuda.is_available():
-        peak = torch.cuda.max_memory_allocated()
-    result = {"steps": steps, "peak_gb": peak / 1e9}
+    result = {"steps": steps, "peak_gb": peak_gb()}
     Path(job["result"]).write_text(json.dumps(result), encoding="utf-8")
 
 

@@ -19,6 +19,11 @@ def at_least_fp32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def unmask(entries: Float[Tensor, " N"], mask: Bool[Tensor, "B T"]) -> Float[Tensor, "B T"]:
+    """The way back from `x[mask]`: each entry in its place, and 0 where masked."""
+    return entries.new_zeros(mask.shape).masked_scatter(mask, entries)
+
+
 def masked_mean(x: Float[Tensor, "B T"], mask: Bool[Tensor, "B T"]) -> Float[Tensor, ""]:
     """The mean of `x` where `mask` is set, or 0 if it is set nowhere."""
     mask = mask.bool()

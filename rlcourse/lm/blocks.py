@@ -32,7 +32,8 @@ class Block(nn.Module):
         if "attend" not in options or not products:
             return super().forward(x, *args, **options)
         qkv, out, gate_and_up, down = products
-        attention = partial(self._attention, *options["position_embeddings"], options["attend"])
+        cos, sin = options["position_embeddings"]
+        attention = partial(self._attention, cos, sin, options["attend"])
         x = x + out(qkv(x, partial(_norm, self.input_layernorm)), attention)
         return x + down(gate_and_up(x, partial(_norm, self.post_attention_layernorm)), self._gate)
 
@@ -77,7 +78,7 @@ def use_blocks(model: Any) -> list[Block]:
     if model.config.model_type not in BLOCK_ARCHITECTURES:
         return []
     for layer in model.base_model.layers:
-        layer.__class__ = _as_block(type(layer))
+        layer.__class__ = _as_block(layer.__class__)
     return list(model.base_model.layers)
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from rlcourse.core import Batch, Functions, Scores
+from rlcourse.core.masked import unmask
 from rlcourse.core.table import LIBRARY
 from rlcourse.lm.attention import is_fast
 from rlcourse.lm.head import measure_logits
@@ -41,9 +42,9 @@ class LMPolicy(nn.Module):
             score = self._score_packed if self.shares_prompts else self._score_plainly
             per_action, values = score(batch, entropy)
         return Scores(
-            logp=_spread(per_action[0], batch.mask),
-            entropy=_spread(per_action[1], batch.mask) if entropy else None,
-            values=None if values is None else _spread(values[:, 0].float(), batch.mask),
+            logp=unmask(per_action[0], batch.mask),
+            entropy=unmask(per_action[1], batch.mask) if entropy else None,
+            values=None if values is None else unmask(values[:, 0].float(), batch.mask),
         )
 
     def _score_plainly(self, batch: Batch, entropy: bool) -> tuple[list[Tensor], Tensor | None]:
@@ -101,7 +102,3 @@ def scalar_head(model: Any, hidden: Tensor) -> Tensor:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Matrix products in `dtype`, on weights that stay as they are."""
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
-
-
-def _spread(per_action: Tensor, mask: Tensor) -> Float[Tensor, "B T"]:
-    return per_action.new_zeros(mask.shape).masked_scatter(mask, per_action)

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from rlcourse.core import Batch, Functions, Scores
+from rlcourse.core.masked import unmask
 from rlcourse.core.table import LIBRARY
 from rlcourse.errors import UserError
 
@@ -49,19 +50,18 @@ class GymPolicy(nn.Module):
         self.log_std = nn.Parameter(torch.zeros(outputs)) if continuous else None
 
     def forward(self, batch: Batch, *, entropy: bool = False) -> Scores:
-        observations = self._prepare(batch.inputs["observations"])
+        mask = batch.mask  # most of a batch of episodes can be padding, so score only the rest
+        observations = self._prepare(batch.inputs["observations"][mask])
         out = self.actor(observations)
-        scores = Scores(self._log_probs(out, batch.inputs["actions"]))
-        if entropy and self.log_std is None:
-            scores = scores._replace(entropy=self.functions.entropy(out))
-        elif entropy and self.log_std is not None:
-            spread = self.log_std.expand_as(out)
-            scores = scores._replace(entropy=self.functions.gaussian_entropy(spread))
+        scores = Scores(unmask(self._log_probs(out, batch.inputs["actions"][mask]), mask))
+        if entropy:
+            scores = scores._replace(entropy=unmask(self._entropy(out), mask))
         if self.critic is None:
             return scores
         with torch.no_grad():
             last_value = self.critic(self._prepare(batch.inputs["final_observation"]))[..., 0]
-        return scores._replace(values=self.critic(observations)[..., 0], last_value=last_value)
+        values = unmask(self.critic(observations)[..., 0], mask)
+        return scores._replace(values=values, last_value=last_value)
 
     @torch.no_grad()
     def act(self, observations: Any, *, greedy: bool = False) -> tuple[Tensor, Tensor]:
@@ -83,7 +83,7 @@ class GymPolicy(nn.Module):
         (folder / "policy.json").write_text(json.dumps(self.shape), encoding="utf-8")
 
     def _prepare(self, observations: Tensor) -> Tensor:
-        weight = next(self.actor.parameters())
+        weight: Any = self.actor[0].weight
         dtype = torch.long if self.shape["discrete_states"] else weight.dtype
         return observations.to(weight.device, dtype)
 
@@ -91,6 +91,11 @@ class GymPolicy(nn.Module):
         if self.log_std is None:
             return self.functions.log_probs(out, actions)
         return self.functions.gaussian_log_probs(out, self.log_std, actions)
+
+    def _entropy(self, out: Tensor) -> Tensor:
+        if self.log_std is None:
+            return self.functions.entropy(out)
+        return self.functions.gaussian_entropy(self.log_std.expand_as(out))
 
 
 def tabular_policy(env: Any, **options: Any) -> GymPolicy:
