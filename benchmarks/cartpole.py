@@ -17,8 +17,8 @@ import numpy as np
 import torch
 
 from benchmarks.hardware import describe_hardware
+from rlcourse.mdp.collect import EVAL_SEED
 from rlcourse.train import load_config, train
-from rlcourse.train.gym_world import EVAL_SEED
 
 GOAL, EPISODES, EVERY, SEEDS = 475, 20, 1024, range(5)
 

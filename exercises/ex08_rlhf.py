@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from rlcourse import core
-from rlcourse.core.distributions import KLKind
+from rlcourse.core import KLKind
 
 
 def kl_estimate(

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from rlcourse import core
-from rlcourse.core.masked import Aggregation
+from rlcourse.core import Aggregation
 
 
 def aggregate(

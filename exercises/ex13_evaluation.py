@@ -14,7 +14,7 @@ from statistics import NormalDist, fmean, stdev
 import torch
 
 from rlcourse import core
-from rlcourse.core.evaluation import Interval
+from rlcourse.core import Interval
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from rlcourse import core
-from rlcourse.core.batch import Totals
+from rlcourse.core import Totals
 
 
 def whole_batch_totals(mask: Bool[Tensor, "B T"], *, max_length: int) -> Totals:

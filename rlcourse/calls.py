@@ -15,8 +15,6 @@ from typing import Any
 
 from rlcourse.errors import UserError, did_you_mean, first_line
 
-__all__: list[str] = []
-
 Function = Callable[..., Any]
 
 

@@ -5,8 +5,6 @@ import urllib.error
 import urllib.request
 from functools import lru_cache
 
-__all__: list[str] = []
-
 
 def hub_is_reachable() -> bool:
     """True if the Hub, or the mirror in HF_ENDPOINT, gives any answer within five seconds."""

@@ -11,8 +11,6 @@ from pathlib import Path
 
 from rlcourse.errors import UserError
 
-__all__ = ["answers_folder", "course_folder", "find_workspace", "lay_out", "open_lab"]
-
 FIRST_LESSON = "notebooks/00_start_here.ipynb"
 MAX_FILE_BYTES = 2 << 20  # for one file of answers
 _LITTER = {"__pycache__", "runs"}

@@ -47,7 +47,7 @@ def reinforce_loss(
     Return a loss for each step, to minimise, whose gradient is −A ∇ log π: the advantage times
     the log-prob, negated. The advantages are constants: no gradient may flow into them.
     """
-    return -advantages.detach() * core.masked.at_least_fp32(logp)
+    return -advantages.detach() * core.at_least_fp32(logp)
 
 
 def debug_bandit_loss(

@@ -75,7 +75,7 @@ def value_loss(
     (and so `old_values`), also work out that loss for V clamped to old_values ± clip, and return
     the larger of the two. Gradient flows into `values` only.
     """
-    values, returns = core.masked.at_least_fp32(values), returns.detach()
+    values, returns = core.at_least_fp32(values), returns.detach()
     loss = 0.5 * (values - returns).square()
     if clip is None:
         return loss

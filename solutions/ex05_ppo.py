@@ -65,7 +65,7 @@ def entropy(logits: Float[Tensor, "*batch V"]) -> Float[Tensor, "*batch"]:
     H = −Σ_a π(a) ln π(a) for π = softmax(logits), over the last axis. A logit may be −inf: that
     action adds 0, and both H and its gradient must stay finite. Logits may also be in the hundreds.
     """
-    logp = core.masked.at_least_fp32(logits).log_softmax(-1)
+    logp = core.at_least_fp32(logits).log_softmax(-1)
     return -(logp.exp() * logp.masked_fill(logp.isneginf(), 0)).sum(-1)
 
 

@@ -23,7 +23,7 @@ def log_probs(
     Return log π(action) for π = softmax(logits / temperature), with any number of leading axes.
     Logits may be in the hundreds. They may also be bfloat16: do all the arithmetic in float32.
     """
-    logits = core.masked.at_least_fp32(logits)
+    logits = core.at_least_fp32(logits)
     if temperature != 1:
         logits = logits / temperature
     return logits.log_softmax(-1).gather(-1, actions.unsqueeze(-1)).squeeze(-1)

@@ -39,7 +39,7 @@ def bradley_terry_loss(
     with probability σ(chosen − rejected). Return the negative log of that for each pair. It must
     stay finite when the scores are hundreds apart.
     """
-    return -F.logsigmoid(core.masked.at_least_fp32(chosen) - core.masked.at_least_fp32(rejected))
+    return -F.logsigmoid(core.at_least_fp32(chosen) - core.at_least_fp32(rejected))
 
 
 def top_k_mask(rewards: Float[Tensor, "prompts group"], k: int) -> Bool[Tensor, "prompts group"]:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from rlcourse import core
-from rlcourse.core.masked import Aggregation
+from rlcourse.core import Aggregation
 
 
 def aggregate(
@@ -39,7 +39,7 @@ def aggregate(
     0 that `backward` can still be called on. Here the junk under the mask may be NaN.
     """
     mask = mask.bool()
-    sums = torch.where(mask, core.masked.at_least_fp32(per_token), 0).sum(-1)
+    sums = torch.where(mask, core.at_least_fp32(per_token), 0).sum(-1)
     lengths = mask.sum(-1)
     tokens = max(int(lengths.sum()) if tokens is None else tokens, 1)
     sequences = max(int((lengths > 0).sum()) if sequences is None else sequences, 1)

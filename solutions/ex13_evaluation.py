@@ -14,7 +14,7 @@ from statistics import NormalDist, fmean, stdev
 import torch
 
 from rlcourse import core
-from rlcourse.core.evaluation import Interval
+from rlcourse.core import Interval
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -23,7 +23,7 @@ def pass_at_k(n: int, c: int, k: int) -> float:
     Of n samples for a problem, c are right. Return the chance that k of them, drawn without
     replacement, include a right one. 1 ≤ k ≤ n, and n may be in the thousands.
     """
-    core.evaluation.check_k(n, k)
+    core.check_k(n, k)
     if not 0 <= c <= n:
         raise ValueError(f"{c} of {n} samples cannot be correct.")
     # 1 − P(all k come from the n − c wrong ones), drawing without replacement
@@ -37,7 +37,7 @@ def best_at_k(scores: Sequence[float], k: int) -> float:
     There may be 60 scores, which is far too many subsets to list.
     """
     n = len(scores)
-    core.evaluation.check_k(n, k)
+    core.check_k(n, k)
     # a score is the best when the other k − 1 come from the i below it
     return sum(math.comb(i, k - 1) / math.comb(n, k) * s for i, s in enumerate(sorted(scores)))
 

@@ -3,7 +3,7 @@
 import nbformat
 import pytest
 
-from tools.lessons import LESSONS, execute
+from tools.lessons import LESSONS, ROOT, execute
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
 
@@ -41,3 +41,12 @@ def test_it_runs(lesson, short, pretrained):
         pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     shown = outputs(execute(lesson, short=short))
     assert any("image/png" in output.get("data", {}) for output in shown)
+
+
+@each_lesson
+def test_the_source_that_it_shows_is_the_librarys_of_today(lesson):
+    library = "\n".join(p.read_text(encoding="utf-8") for p in ROOT.glob("rlcourse/**/*.py"))
+    cells = nbformat.read(lesson, as_version=4).cells
+    shown = [c.outputs[-1].data["text/markdown"] for c in cells if c.source.startswith("source(")]
+    parts = [part for text in shown for part in text[len("```python\n") : -3].split("\n\n\n")]
+    assert [part[:80] for part in parts if part not in library] == []

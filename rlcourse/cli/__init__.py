@@ -8,8 +8,6 @@ import typer
 from rlcourse.cli import exercises, runs, scale, train, workspace
 from rlcourse.errors import UserError
 
-__all__ = ["app", "main"]
-
 app = typer.Typer(
     help="Learn reinforcement learning for language models, and train with what you derived.",
     no_args_is_help=True,

@@ -41,6 +41,8 @@ def check(
         saved = _saved(answers)
         results = check_apart(answers, checks)
         print(_as_json(results) if as_json else results.report(), flush=True)
+        if not names and (others := _unchecked(answers, results)):
+            typer.echo(f"Not checked, since an instructor marks it: {others}.", err=True)
         if not watch:
             raise typer.Exit(any(r.is_wrong or bool(names and not r.passed) for r in results))
         typer.echo("\nWatching for changes. Ctrl+C stops.\n", err=True)
@@ -133,6 +135,13 @@ def my_functions(folder: Path | None) -> "Functions":
 
 def _as_json(results: "Progress") -> str:
     return json.dumps({"exercises": [asdict(r) | {"score": r.score} for r in results]}, indent=1)
+
+
+def _unchecked(folder: Path, results: "Progress") -> str:
+    """Files of answers that belong to no exercise of the course."""
+    known = tuple(result.file.removesuffix(".py") for result in results)
+    files = sorted(path.name for path in folder.glob("ex[0-9][0-9]_*.py"))
+    return ", ".join(name for name in files if not name.lower().startswith(known))
 
 
 def _saved(folder: Path) -> dict[Path, int] | None:

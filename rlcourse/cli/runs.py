@@ -8,8 +8,6 @@ import typer
 
 from rlcourse.errors import UserError
 
-__all__ = ["doctor", "explain"]
-
 
 def doctor(
     log: Annotated[str, typer.Argument(help="A log file, a run folder, or - for standard input.")],

@@ -12,6 +12,7 @@ from rlcourse.core.advantages import (
 )
 from rlcourse.core.batch import Batch, Scores, Totals, whole_batch_totals
 from rlcourse.core.distributions import (
+    KLKind,
     entropy,
     gaussian_entropy,
     gaussian_log_probs,
@@ -24,6 +25,7 @@ from rlcourse.core.evaluation import (
     Interval,
     accuracy_interval,
     best_at_k,
+    check_k,
     majority_at_k,
     majority_vote,
     mean_interval,
@@ -38,7 +40,7 @@ from rlcourse.core.losses import (
     sequence_log_ratio,
     value_loss,
 )
-from rlcourse.core.masked import aggregate, masked_mean, whiten
+from rlcourse.core.masked import Aggregation, aggregate, at_least_fp32, masked_mean, whiten
 from rlcourse.core.preferences import (
     bradley_terry_loss,
     calibration_error,
@@ -66,20 +68,24 @@ from rlcourse.core.values import (
 )
 
 __all__ = [
+    "Aggregation",
     "Batch",
     "Collector",
     "Functions",
     "Interval",
+    "KLKind",
     "Policy",
     "Scores",
     "Totals",
     "accuracy_interval",
     "adapt_kl_coef",
     "aggregate",
+    "at_least_fp32",
     "bellman_backup",
     "best_at_k",
     "bradley_terry_loss",
     "calibration_error",
+    "check_k",
     "clipped_loss",
     "discounted_return",
     "dpo_loss",

@@ -1,6 +1,5 @@
 """A learner's folder of answers."""
 
-import codecs
 import linecache
 import sys
 from dataclasses import replace
@@ -11,8 +10,9 @@ from typing import Any
 from rlcourse.errors import UserError
 from rlcourse.grading import guard
 from rlcourse.grading.judge import blank, judge
-from rlcourse.grading.results import Result
+from rlcourse.grading.results import CheckResult
 from rlcourse.grading.spec import Exercise, Function
+from rlcourse.text import decoded
 from rlcourse.workspace import MAX_FILE_BYTES
 
 
@@ -23,7 +23,7 @@ class Answers:
         self.folder, self.seed, self.seconds = folder, seed, seconds
         self._loaded: dict[Path, dict[str, Any] | BaseException] = {}
 
-    def check(self, exercise: Exercise) -> Result:
+    def check(self, exercise: Exercise) -> CheckResult:
         """Judge the folder's answer to an exercise."""
         result, path = blank(exercise), self._path(exercise)
         remedy = f"`rlcourse reset {exercise.name}` puts the stub back."
@@ -70,13 +70,7 @@ def read_source(path: Path) -> str:
     """A file's text, however the learner's editor saved it."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path.name} is over {MAX_FILE_BYTES >> 20} MB. Keep only code in it.")
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decoded(path.read_bytes())
 
 
 def _run(path: Path) -> dict[str, Any]:

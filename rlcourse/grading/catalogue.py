@@ -12,6 +12,8 @@ from typing import Any
 from rlcourse.errors import UserError, did_you_mean, first_line
 from rlcourse.grading.spec import Exercise
 
+__all__ = ["catalogue"]
+
 _FILE = re.compile(r"ex\d\d_\w+\.py")
 
 

@@ -18,7 +18,7 @@ import psutil
 
 from rlcourse.errors import UserError
 from rlcourse.grading.guard import SECONDS, WAITING_SECONDS
-from rlcourse.grading.results import Progress, Result, Status
+from rlcourse.grading.results import CheckResult, Progress, Status
 
 _START_UP_SECONDS = 300
 _IMPORT_SECONDS = 10  # of processor time, for the imports that an answer sets off
@@ -55,7 +55,7 @@ def check_apart(folder: Path, checks: Checks) -> Progress:
             return results
 
 
-def _collect(worker: "_Worker", remaining: list[Result], results: Progress) -> None:
+def _collect(worker: "_Worker", remaining: list[CheckResult], results: Progress) -> None:
     """Move exercises from `remaining` to `results` until all are done or the worker stops."""
     while remaining:
         at_stake = sum(result.file == remaining[0].file for result in remaining)
@@ -78,7 +78,7 @@ class _Worker:
         self.pid, self.connection, self.checks = pid, connection, checks
         self.baseline = 0
 
-    def plan(self) -> list[Result]:
+    def plan(self) -> list[CheckResult]:
         """The exercises that it is about to check."""
         plan = None
         with suppress(EOFError, OSError):

@@ -11,7 +11,7 @@ import torch
 
 from rlcourse.grading import guard
 from rlcourse.grading.behaviour import Behaviour, Fault, form_fault, gradient_fault, observe, same
-from rlcourse.grading.results import Result
+from rlcourse.grading.results import CheckResult
 from rlcourse.grading.source import statements
 from rlcourse.grading.spec import Call, Case, Exercise, Function, Mistake
 
@@ -49,10 +49,10 @@ class Trial:
         return gradient_fault(self.actual, self.expected)
 
 
-def blank(exercise: Exercise) -> Result:
+def blank(exercise: Exercise) -> CheckResult:
     """The result of an exercise that has not been tried."""
     e = exercise
-    return Result(e.name, e.title, e.kind, e.lesson, e.file, e.difficulty, e.minutes, e.points)
+    return CheckResult(e.name, e.title, e.kind, e.lesson, e.file, e.difficulty, e.minutes, e.points)
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _in_float32() -> Iterator[None]:
 @_in_float32()
 def judge(
     exercise: Exercise, answer: Function, *, seed: str = "0", seconds: float = guard.SECONDS
-) -> Result:
+) -> CheckResult:
     """Check an answer. Whatever the answer does, this returns a result."""
     result, cases = blank(exercise), exercise.cases(seed)
     banned = [f.__code__ for f in (exercise.solution, *exercise.forbidden)]
@@ -86,7 +86,7 @@ def judge(
 
 def verdict(
     exercise: Exercise, answer: Function, cases: list[Case], seen: list[Behaviour]
-) -> Result:
+) -> CheckResult:
     """The result of an answer that behaved like this on the cases."""
     result, filename = blank(exercise), _filename(answer)
     if unwritten := _unwritten(seen, filename):
@@ -123,7 +123,7 @@ def _todo_message(exercise: Exercise, unwritten: str, answer: Function) -> str:
     return f"It calls your {unwritten}, which is not written yet. The library's are in `core`."
 
 
-def _failure(exercise: Exercise, trials: list[Trial], filename: str) -> Result:
+def _failure(exercise: Exercise, trials: list[Trial], filename: str) -> CheckResult:
     result = replace(blank(exercise), status="failed", credit=_credit(exercise, trials))
     if recognised := _recognise(exercise, trials):
         mistake, trial = recognised

@@ -12,7 +12,7 @@ from rlcourse.errors import UserError
 from rlcourse.grading.answers import Answers
 from rlcourse.grading.catalogue import catalogue, select
 from rlcourse.grading.judge import judge
-from rlcourse.grading.results import Hints, Progress, Result
+from rlcourse.grading.results import CheckResult, Hints, Progress
 from rlcourse.grading.spec import Exercise, Function
 from rlcourse.workspace import answers_folder
 
@@ -22,7 +22,7 @@ Folder = str | Path | None
 _passed_here: dict[str, Function] = {}
 
 
-def check(answer: Function | str, name: str | None = None, *, folder: Folder = None) -> Result:
+def check(answer: Function | str, name: str | None = None, *, folder: Folder = None) -> CheckResult:
     """Check a function, or by its name the answer in the workspace's `exercises/`.
 
     A function is matched to its exercise by name: `gae` or `my_gae`; otherwise pass `name`.

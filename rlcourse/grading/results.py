@@ -13,7 +13,7 @@ _SCREENFUL = 24
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class CheckResult:
     """An exercise, and how an answer to it fared."""
 
     name: str
@@ -58,7 +58,7 @@ class Result:
         )
 
 
-class Progress(list[Result]):
+class Progress(list[CheckResult]):
     """Several results, shown as a table."""
 
     @property
@@ -127,7 +127,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text.expandtabs(4))
 
 
-def _cells(r: Result) -> list[str]:
+def _cells(r: CheckResult) -> list[str]:
     status = _badge(r.status) + (f" ({escape(r.mistake)})" if r.mistake else "")
     level = "●" * r.difficulty + "○" * (3 - r.difficulty)
     return [

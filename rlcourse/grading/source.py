@@ -7,6 +7,7 @@ import textwrap
 from types import ModuleType
 from typing import Any
 
+from rlcourse import core
 from rlcourse.grading.spec import Function
 
 _CORE = "rlcourse.core."
@@ -22,7 +23,7 @@ def standalone(function: Function) -> str:
     for node, value in reversed(_globals_used(function, source)):
         if _is_library_function(value):
             line = lines[node.lineno - 1]  # the parser's columns count bytes
-            name = _core_name(value).encode()
+            name = f"core.{value.__name__}".encode()
             lines[node.lineno - 1] = line[: node.col_offset] + name + line[node.end_col_offset :]
     return b"\n".join(lines).decode()
 
@@ -48,7 +49,7 @@ def needs(function: Function) -> tuple[set[str], list[Function]]:
             if _is_library_function(value) or value is function:
                 continue
             if not inspect.isfunction(value) or value.__module__ != current.__module__:
-                imports.add(_import_line(node.id, value, current.__module__))
+                imports.add(_import_line(node.id, value))
             elif value not in helpers:
                 helpers[value] = None
                 waiting.append(value)
@@ -85,20 +86,14 @@ def _is_library_function(value: Any) -> bool:
     return public and value.__module__.startswith(_CORE)
 
 
-def _core_name(function: Function) -> str:
-    from rlcourse import core
-
-    exported = function.__name__ in core.__all__
-    home = "core" if exported else function.__module__.removeprefix("rlcourse.")
-    return f"{home}.{function.__name__}"
-
-
-def _import_line(name: str, value: Any, module: str) -> str:
+def _import_line(name: str, value: Any) -> str:
     if isinstance(value, ModuleType):
         if value.__name__ == "rlcourse.core":
             return "from rlcourse import core"
         return f"import {value.__name__}" + ("" if value.__name__ == name else f" as {name}")
+    if name in core.__all__ and getattr(core, name) is value:
+        return f"from rlcourse.core import {name}"
     if getattr(value, "__name__", None) == name:
         home = "jaxtyping" if value.__module__.startswith("jaxtyping") else value.__module__
         return f"from {home} import {name}"
-    return f"from {module} import {name}" if module.startswith(_CORE) else f"{name} = {value!r}"
+    return f"{name} = {value!r}"

@@ -2,23 +2,22 @@
 
 from rlcourse.lm.calculator import calculator
 from rlcourse.lm.chat import Chat
-from rlcourse.lm.collect import Deck, ExampleCollector, PromptCollector
 from rlcourse.lm.completions import Completion, completion_batch, demonstration
 from rlcourse.lm.loading import load_causal_lm, load_scalar_model
-from rlcourse.lm.policy import LMPolicy
+from rlcourse.lm.policy import LMPolicy, whole_rows
 from rlcourse.lm.reward_model import RewardModel
 from rlcourse.lm.rollout import Reply, Responder, Rollout
 from rlcourse.lm.sampler import Sample, Sampler, TorchSampler
+from rlcourse.lm.shapes import SHAPES, ModelShape
 from rlcourse.lm.tiny import make_tiny_model
 from rlcourse.lm.tools import SimulatedUser, Tools
 
 __all__ = [
+    "SHAPES",
     "Chat",
     "Completion",
-    "Deck",
-    "ExampleCollector",
     "LMPolicy",
-    "PromptCollector",
+    "ModelShape",
     "Reply",
     "Responder",
     "RewardModel",
@@ -34,4 +33,5 @@ __all__ = [
     "load_causal_lm",
     "load_scalar_model",
     "make_tiny_model",
+    "whole_rows",
 ]

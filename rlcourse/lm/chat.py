@@ -9,10 +9,8 @@ import jinja2
 import transformers
 
 from rlcourse.errors import UserError, first_line
-from rlcourse.lm.loading import load_config, load_pretrained
-
-Messages = list[dict[str, Any]]
-Text = str | Messages
+from rlcourse.lm.loading import load_architecture, load_pretrained
+from rlcourse.text import Messages, Text
 
 _MARK = "rlcourse-turn-ends-here"
 
@@ -43,7 +41,7 @@ class Chat:
     @classmethod
     def load(cls, path: str | Path, **settings: Any) -> "Chat":
         """A model's tokenizer, context length and every end token that it declares."""
-        config = load_config(path).get_text_config()
+        config = load_architecture(path).get_text_config()
         declared: list[Any] = [getattr(config, "eos_token_id", None)]
         with contextlib.suppress(UserError):  # only the end tokens: its top_k must not leak in
             declared.append(load_pretrained(transformers.GenerationConfig, path).eos_token_id)

@@ -9,12 +9,12 @@ import torch
 
 from rlcourse.core import Batch, Functions
 from rlcourse.core.table import LIBRARY
-from rlcourse.lm.chat import Text
 from rlcourse.lm.completions import Completion, completion_batch
 from rlcourse.lm.rollout import Rollout
+from rlcourse.text import Text
 
 # (problems, completions, their ids) -> a number a row: "reward", and anything else to log
-Grade = Callable[[Sequence[Any], Sequence[Text], Sequence[list[int]]], dict[str, list[float]]]
+Rewarding = Callable[[Sequence[Any], Sequence[Text], Sequence[list[int]]], dict[str, list[float]]]
 
 
 @dataclass
@@ -62,7 +62,7 @@ class PromptCollector(_DeckCollector):
     """Samples a group of completions for each prompt, and rewards each at its last token."""
 
     rollout: Rollout
-    grade: Grade
+    reward: Rewarding
     group_size: int
     temperature: float = 1.0
     functions: Functions = LIBRARY
@@ -84,7 +84,7 @@ class PromptCollector(_DeckCollector):
         problems = [problem for problem in self.dealt for _ in range(group_size)]
         rows = self.rollout(problems, temperature=temperature)
         texts = [self.rollout.text(*pair) for pair in zip(problems, rows, strict=True)]
-        numbers = self.grade(problems, texts, [row.ids for row in rows])
+        numbers = self.reward(problems, texts, [row.ids for row in rows])
         numbers["length"] = [len(row.ids) for row in rows]
         numbers["length/prompt"] = [len(row.prompt_ids) for row in rows]
         if self.rollout.responders:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from rlcourse.core import Batch
-from rlcourse.lm.chat import Chat, Messages, Text, as_messages
+from rlcourse.lm.chat import Chat, as_messages
+from rlcourse.text import Messages, Text
 
 
 @dataclass

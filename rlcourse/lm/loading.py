@@ -19,14 +19,14 @@ from rlcourse.lm.blocks import use_blocks
 log = logging.getLogger(__name__)
 
 
-def load_config(path: str | Path) -> Any:
+def load_architecture(path: str | Path) -> Any:
     """A model's architecture, without its weights."""
     return load_pretrained(transformers.AutoConfig, path)
 
 
 def load_causal_lm(path: str | Path, *, fast: bool = True) -> Any:
     """A language model from the Hub or a folder. `fast=False` keeps to the plain paths."""
-    config = load_config(path)
+    config = load_architecture(path)
     if fast and (reason := why_not_fast(config)):
         log.warning("%s takes the plain, slower paths: %s.", path, reason)
     return _load_model(transformers.AutoModelForCausalLM, path, config, fast)
@@ -37,7 +37,7 @@ def load_scalar_model(path: str | Path, *, fast: bool = True, trained: bool = Fa
 
     With `trained`, the model must bring its own head, of any number of labels.
     """
-    config = load_config(path)
+    config = load_architecture(path)
     has_head = any("ForSequenceClassification" in name for name in config.architectures or [])
     if trained and not has_head:
         raise UserError(f"{path} has no scoring head. Train one with recipe=reward-model.")

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from rlcourse.core import Batch, Scores, last_token_scores
-from rlcourse.lm.chat import Chat, Text
+from rlcourse.lm.chat import Chat
 from rlcourse.lm.completions import Completion, completion_batch
 from rlcourse.lm.policy import autocast, scalar_head, whole_rows
+from rlcourse.text import Text
 
 ROWS_AT_ONCE = 16
 

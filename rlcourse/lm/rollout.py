@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from rlcourse.lm.chat import Chat, Messages, Text, as_messages
+from rlcourse.lm.chat import Chat, as_messages
 from rlcourse.lm.completions import Completion
 from rlcourse.lm.sampler import Sample, Sampler
+from rlcourse.text import Messages, Text
 
 REPLIES_AT_ONCE = 16
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from rlcourse.calls import call_with_limit
 from rlcourse.errors import UserError, first_line
-from rlcourse.lm.chat import Messages
 from rlcourse.lm.rollout import Reply
+from rlcourse.text import Messages
 
 MOST_CALLS = 8  # in one turn
 

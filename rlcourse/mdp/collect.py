@@ -14,6 +14,7 @@ from rlcourse.mdp.finite import ENV_IDS
 from rlcourse.mdp.policies import GymPolicy, is_state_index
 
 STEP_LIMIT = 100_000
+EVAL_SEED = 2**31 - 2**20  # training draws its seeds from below this, and evaluation from above
 
 
 def make_envs(name: str, count: int, **options: Any) -> VectorEnv:
@@ -54,7 +55,7 @@ class GymCollector:
 
     def collect(self) -> Batch:
         if self.fragment is None or not self.playing:
-            seeds = torch.randint(2**31 - 2**20, (self.envs.num_envs // self.group_size,))
+            seeds = torch.randint(EVAL_SEED, (self.envs.num_envs // self.group_size,))
             self.seeds = seeds.repeat_interleave(self.group_size).tolist()
         if self.fragment is None:
             return episode_batch(self.play(self.seeds), group_size=self.group_size)

@@ -1,6 +1,7 @@
 """Read any trainer's log, name its metrics, draw them and diagnose the run. Imports no torch."""
 
-from rlcourse.runs.doctor import Diagnosis, Finding, diagnose
+from rlcourse.runs.doctor import Diagnosis, diagnose
+from rlcourse.runs.doctor.findings import Finding
 from rlcourse.runs.loading import load, load_text
 from rlcourse.runs.results import stored
 from rlcourse.runs.run import Run

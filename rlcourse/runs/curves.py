@@ -21,18 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = [
-    "PALETTE",
-    "by_seed",
-    "main_metrics",
-    "new_figure",
-    "plain",
-    "plot_band",
-    "plot_curves",
-    "save_curves",
-    "seed_band",
-    "to_png",
-]
+__all__ = ["PALETTE", "new_figure", "plot_band", "plot_curves"]
 
 Runs = Run | Sequence[Run] | Mapping[str, Run | Sequence[Run]]
 

@@ -8,8 +8,6 @@ from rlcourse.errors import UserError
 from rlcourse.runs.loading import is_pasted, load, log_files
 from rlcourse.runs.run import Run
 
-__all__ = ["Library", "Log"]
-
 Log = str | os.PathLike[str] | Run
 
 

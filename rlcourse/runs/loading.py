@@ -10,8 +10,6 @@ from rlcourse.runs.readers import Source, read
 from rlcourse.runs.readers.source import MAX_BYTES, check_size
 from rlcourse.runs.run import Run
 
-__all__ = ["is_pasted", "load", "load_text", "log_files"]
-
 _ONE_PASTED_LINE = re.compile(r"""step:\d+ - |\{['"]|\w[ =:] ?-?\d+\.\d+(?:\s|,|$)""")
 # What to read in a folder: the first of these that matches.
 _IN_A_FOLDER = (

@@ -12,8 +12,6 @@ from rlcourse.runs.doctor.findings import KINDS, Kind
 from rlcourse.runs.glossary import TOPICS, entries, lookup
 from rlcourse.runs.report import facts_text
 
-__all__ = ["explain", "pages"]
-
 _GENERATED = "<!-- Generated from {} by `python -m rlcourse.runs.reference docs`. -->"
 
 

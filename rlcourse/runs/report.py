@@ -10,12 +10,13 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from rlcourse.runs.curves import PALETTE, main_metrics, plot_curves, to_png
-from rlcourse.runs.doctor import Diagnosis, Finding
+from rlcourse.runs.doctor import Diagnosis
+from rlcourse.runs.doctor.findings import Finding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["as_html", "as_text", "facts_html", "facts_text", "html_page", "shade", "text_html"]
+__all__ = ["as_text"]
 
 _COLOURS = {"problem": PALETTE[3], "watch": PALETTE[1], "note": "#999999"}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -7,8 +7,6 @@ import pandas as pd
 from rlcourse.errors import UserError, did_you_mean
 from rlcourse.runs.run import Run
 
-__all__ = ["read_arms", "stored"]
-
 FOLDER = Path(__file__).parent / "stored"
 
 

@@ -8,8 +8,6 @@ import pandas as pd
 
 from rlcourse.runs.glossary import translate
 
-__all__ = ["Run"]
-
 
 @dataclass(eq=False, repr=False)
 class Run:

@@ -7,13 +7,13 @@ from pathlib import Path
 from rlcourse.errors import UserError
 from rlcourse.runs.readers.source import check_size
 
-__all__ = ["Sample", "load_samples"]
+__all__ = ["LoggedSample", "load_samples"]
 
 _PER_TOKEN = ("advantage", "logp", "kl")
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoggedSample:
     """One completion. `mask` is 0 on tool output; `values` holds the per-token lists it saved."""
 
     prompt: str
@@ -25,13 +25,13 @@ class Sample:
     values: dict[str, list[float]]
 
 
-def load_samples(folder: Path) -> tuple[dict[int, dict[int, list[Sample]]], int]:
+def load_samples(folder: Path) -> tuple[dict[int, dict[int, list[LoggedSample]]], int]:
     """The samples by step and then group, and how many lines could not be read."""
     path = folder / "samples.jsonl"
     if not path.is_file():
         raise UserError(f"{folder} has no samples.jsonl. Give a language-model run's folder.")
     check_size(str(path), path.stat().st_size)
-    steps: dict[int, dict[int, list[Sample]]] = {}
+    steps: dict[int, dict[int, list[LoggedSample]]] = {}
     unreadable = 0
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in filter(str.strip, lines):
@@ -45,13 +45,13 @@ def load_samples(folder: Path) -> tuple[dict[int, dict[int, list[Sample]]], int]
     return steps, unreadable
 
 
-def _sample(row: dict) -> Sample:
+def _sample(row: dict) -> LoggedSample:
     tokens = [str(token) for token in row.get("tokens") or []]
     lists = {key: list(map(float, row[key])) for key in (*_PER_TOKEN, "mask") if row.get(key)}
     if any(len(values) != len(tokens) for values in lists.values()):
         raise ValueError("one value a token")
     mask = lists.pop("mask", [1.0] * len(tokens))
     prompt, completion = str(row["prompt"]), str(row["completion"])
-    return Sample(
+    return LoggedSample(
         prompt, completion, float(row["reward"]), bool(row.get("truncated")), tokens, mask, lists
     )

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-__all__ = ["CourseFigure", "style_axes"]
-
 
 class CourseFigure(Figure):
     """A figure that a notebook can show without pyplot or `%matplotlib inline`."""

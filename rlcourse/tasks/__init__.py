@@ -2,17 +2,14 @@
 
 from rlcourse.tasks.answers import final_answer, is_correct
 from rlcourse.tasks.generated import preference_pair
-from rlcourse.tasks.own import Layout, own_task
+from rlcourse.tasks.own import Columns, own_task
 from rlcourse.tasks.registry import TASKS, load_task
-from rlcourse.tasks.rewards import Grader, Reward
 from rlcourse.tasks.task import Problem, Task
 
 __all__ = [
     "TASKS",
-    "Grader",
-    "Layout",
+    "Columns",
     "Problem",
-    "Reward",
     "Task",
     "final_answer",
     "is_correct",

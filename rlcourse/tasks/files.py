@@ -1,6 +1,5 @@
 """Rows from JSONL, JSON, CSV, Parquet or the Hub. A CSV's cells stay text: 007 is not 7."""
 
-import codecs
 import csv
 import io
 import json
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from rlcourse.errors import UserError, first_line
 from rlcourse.hub import hub_is_reachable
+from rlcourse.text import decoded
 
 SUFFIXES = (".jsonl", ".parquet", ".csv", ".tsv", ".json", ".ndjson", ".txt")
 MAX_BYTES = 2_000_000_000
@@ -48,19 +48,14 @@ def read_rows(path: Path, *, known_columns: Collection[str] = ()) -> list[Row]:
 
 
 def read_text(path: Path) -> str:
-    """A text file in UTF-8, UTF-16 or, failing those, Windows' Western encoding."""
+    """A text file, in any usual encoding."""
     try:
-        raw = path.read_bytes()
+        text = decoded(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
     if "\0" in text:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def split_file(folder: Path, name: str) -> Path | None:

@@ -12,7 +12,7 @@ from rlcourse.tasks.files import Row, read_hub, read_rows, split_file
 from rlcourse.tasks.generated import OPERATORS, one_step, step_key
 from rlcourse.tasks.task import Problem, Task, distinct, split, without
 
-__all__ = ["gsm8k", "gsm8k_pairs", "gsm8k_steps", "is_correct"]
+__all__ = ["is_correct"]
 
 HUB_ID = "openai/gsm8k"
 INSTRUCTION = 'Let\'s think step by step and output the final answer after "####".'

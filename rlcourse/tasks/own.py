@@ -8,14 +8,15 @@ from typing import Any
 
 from rlcourse.errors import UserError
 from rlcourse.tasks.files import SUFFIXES, Row, column_key, read_hub, read_rows, split_file
-from rlcourse.tasks.task import Problem, Task, Text, distinct, split, without
+from rlcourse.tasks.task import Problem, Task, distinct, split, without
+from rlcourse.text import Text
 
 log = logging.getLogger(__name__)
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")
 
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     """The names of a file's columns. `needs` lists the roles that every row must fill."""
 
     prompt_column: str | None = None
@@ -67,7 +68,7 @@ class Layout:
 
 def own_task(
     path: str,
-    layout: Layout,
+    layout: Columns,
     *,
     held_out: float = 0.1,
     test_path: str | None = None,
@@ -96,7 +97,7 @@ def own_task(
     return Task(Path(path).name, train, test)
 
 
-def _read(path: str, layout: Layout, subset: str | None) -> dict[str, list[Row]]:
+def _read(path: str, layout: Columns, subset: str | None) -> dict[str, list[Row]]:
     source, names = Path(path), ("train", "test", "validation")
     known = [*layout.prompt_columns, "chosen"]
     if source.is_file():

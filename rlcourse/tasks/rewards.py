@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from rlcourse.calls import call_with_limit
 from rlcourse.errors import UserError, first_line
-from rlcourse.tasks.task import Problem, Text
+from rlcourse.tasks.task import Problem
+from rlcourse.text import Text
 
 log = logging.getLogger(__name__)
 MOST_TIMEOUTS = 3  # in one batch; more would stall every step
@@ -25,7 +26,7 @@ class Reward(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grader:
+class RewardSum:
     """Adds up weighted rewards. None means "does not apply" and adds nothing.
 
     A call that raises or runs past `timeout` is repeated one sample at a time, to find the sample
@@ -85,7 +86,7 @@ class Grader:
         return scores
 
     def _call(self, reward: Reward, columns: dict[str, list[Any]]) -> list[Any]:
-        arguments = _accepted(reward, columns)
+        arguments = accepted_columns(reward, columns)
         result = call_with_limit(lambda: reward.function(**arguments), self.timeout)
         result = result.tolist() if hasattr(result, "tolist") else result
         count = len(columns["prompts"])
@@ -108,7 +109,7 @@ class Grader:
         log.warning("%s %d sample(s) score 0.", message, count)
 
 
-def _accepted(reward: Reward, columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+def accepted_columns(reward: Reward, columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
     """The columns that the function takes, or a message about one that it needs in vain."""
     parameters = inspect.signature(reward.function).parameters.values()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Text = str | list[dict[str, Any]]  # plain text, or chat messages
+from rlcourse.text import Text
 
 
 @dataclass(frozen=True)

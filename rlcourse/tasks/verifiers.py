@@ -6,7 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from rlcourse.tasks.answers import final_answer, is_correct, parse_number
-from rlcourse.tasks.task import Text
+from rlcourse.text import Text
+
+__all__ = ["closeness", "correct", "correct_strict", "vowels"]
 
 VOWELS = "aeiou"
 

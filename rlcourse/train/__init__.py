@@ -8,9 +8,10 @@ from rlcourse.train.preview import dry_run
 from rlcourse.train.recipe import Recipe
 from rlcourse.train.recipes import RECIPES
 from rlcourse.train.report import Result
-from rlcourse.train.settings import load_config, presets
+from rlcourse.train.settings import PRESETS, load_config, presets
 
 __all__ = [
+    "PRESETS",
     "RECIPES",
     "Config",
     "Evaluation",

@@ -22,7 +22,7 @@ from rlcourse.train.loop import training_loop
 from rlcourse.train.processes import Processes
 from rlcourse.train.record import fingerprints, settle
 from rlcourse.train.report import Reporter, Result
-from rlcourse.train.run import Run, explaining_memory
+from rlcourse.train.run import ActiveRun, explaining_memory
 from rlcourse.train.settings import Source, load_config
 from rlcourse.train.stages import stage_config, with_model_paths
 from rlcourse.train.stopping import StopRequests
@@ -105,7 +105,7 @@ class Job:
         reporter = Reporter(config, main=self.processes.is_main, progress=self.progress)
         self.processes.reseed(config.seed, same=True)
         with closing(self._world(config, task)) as world, closing(reporter):
-            run = Run(
+            run = ActiveRun(
                 config, world, self.functions, self.processes, folder, reporter, self.requests
             )
             failure = None

@@ -1,5 +1,6 @@
 """Every setting of a run. The text under a field is its entry in the config reference."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -170,6 +171,15 @@ class RecipeConfig(Section):
     def needs_reference(self) -> bool:
         return bool(self.kl_loss or self.kl_reward) or self.objective == "dpo"
 
+    @property
+    def written_columns(self) -> tuple[str, ...]:
+        """What a supervised recipe reads of a problem: one row for each."""
+        return ("chosen", "rejected") if self.paired else ("completion",)
+
+    def overlong_tokens(self, max_length: int) -> int:
+        """`overlong_buffer` as a number of tokens."""
+        return max(round(self.overlong_buffer * (max_length if self.overlong_buffer < 1 else 1)), 1)
+
 
 class BatchConfig(Section):
     prompts: Count = 8
@@ -284,6 +294,8 @@ class EvalConfig(Section):
 
 
 class Config(Section):
+    """A whole run, resolved and checked. `load_config` makes one."""
+
     out: str | None = None
     """The run's folder; by default a fresh one in `runs/`. An earlier run's resumes it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -325,3 +337,19 @@ class Config(Section):
     @property
     def is_gym(self) -> bool:
         return self.model.path in GYM_MODELS
+
+    @property
+    def planned_processes(self) -> int:
+        """As many as the config asks for, or else the fewest that it can run on."""
+        return self.processes or self.sampler.tensor_parallel
+
+    @property
+    def scores_old_policy(self) -> bool:
+        """Whether a pass precedes the updates. With a single one, its own pass will do."""
+        several = self.batch.epochs * self.batch.mini_batches > 1 and not self.recipe.supervised
+        return several or self.recipe.needs_critic or bool(self.recipe.kl_reward)
+
+    def reward_sources(self, default: Mapping[str, float]) -> list[RewardSource]:
+        """The rewards that it names, or else a task's own."""
+        own = [RewardSource(function=name, weight=weight) for name, weight in default.items()]
+        return self.reward.functions or own

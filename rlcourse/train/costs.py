@@ -28,7 +28,7 @@ class Costs:
 
     @property
     def processes(self) -> int:
-        return self.config.processes or self.config.sampler.tensor_parallel
+        return self.config.planned_processes
 
     @property
     def rows(self) -> int:
@@ -141,12 +141,11 @@ class Costs:
         """One step, by phase. A parameter costs 2 FLOPs a token in a forward pass."""
         recipe, batch, model = self.config.recipe, self.config.batch, self.config.model
         forward = self._compute(self.tokens / self.processes)
-        several_updates = batch.epochs * batch.mini_batches > 1 and not recipe.supervised
-        old = bool(several_updates or recipe.needs_critic or recipe.kl_reward)
         passes = (2 if model.lora else 3) + model.gradient_checkpointing
         return {
             "gather": 0.0 if recipe.supervised else self._sampling_seconds(),
-            "score": forward * (old * self.models + recipe.needs_reference),
+            "score": forward
+            * (self.config.scores_old_policy * self.models + recipe.needs_reference),
             "update": forward * passes * self.models * batch.epochs,
         }
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from rlcourse.core import Batch, Functions
 from rlcourse.train.config import RecipeConfig
 
+__all__ = ["top_k"]
+
 
 def whole_return(batch: Batch, s: RecipeConfig, fn: Functions) -> Batch:
     """Every action gets its episode's return."""

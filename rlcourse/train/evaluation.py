@@ -1,6 +1,7 @@
 """`evaluate`: a model's scores on held-out problems, with intervals over the problems."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -49,12 +50,12 @@ class Evaluation:
         return text.replace("-Infinity", "null").replace("Infinity", "null")
 
     def __repr__(self) -> str:
-        tables = self._tables()
+        tables, width = self._tables(), max(28, *map(len, self.model))
         lines = [f"{self.problems} problems; mean [95% interval over problems]"]
-        lines.append(f"{'':28}" + "".join(f"{name:>28}" for name in tables))
+        lines.append(f"{'':{width}}" + "".join(f"{name:>28}" for name in tables))
         for figure in self.model:
             cells = ["{:.3f} [{:.3f}, {:.3f}]".format(*t[figure]) for t in tables.values()]
-            lines.append(f"{figure:28}" + "".join(f"{cell:>28}" for cell in cells))
+            lines.append(f"{figure:{width}}" + "".join(f"{cell:>28}" for cell in cells))
         return "\n".join(lines)
 
     def _tables(self) -> dict[str, dict[str, Interval]]:
@@ -104,13 +105,13 @@ def evaluate(
 def open_exam(config: Config, task: Task, processes: Processes) -> Iterator["Exam"]:
     """An exam whose sampler holds the weights of the config's model."""
     from rlcourse.train.exam import Exam
-    from rlcourse.train.lm_world import load_policy
+    from rlcourse.train.lm_world import policy_for
 
     exam = Exam(config, task, processes)
-    if not exam.grader.rewards and not exam.measures.rewards:
+    if not exam.training.rewards and not exam.measures.rewards:
         raise UserError(f"The task {task.name} has no reward of its own. Set reward.functions.")
     with closing(exam.rollout.sampler) as sampler:
-        sampler.sync(load_policy(config, exam, LIBRARY).to(processes.device))
+        sampler.sync(policy_for(config, exam, LIBRARY).to(processes.device))
         processes.reseed(config.seed)
         yield exam
 
@@ -167,7 +168,7 @@ def _examine(
         line = {"prompt": problem.prompt, "columns": problem.columns}
         lines.append(line | {"figures": figures, "greedy": greedy[i], "samples": mine})
     order = list(greedy[0]["scores"])
-    names = sorted(lines[0]["figures"], key=lambda figure: order.index(figure.split()[0]))
+    names = sorted(lines[0]["figures"], key=lambda figure: order.index(figure.rpartition(" ")[0]))
     return lines, {name: [line["figures"][name] for line in lines] for name in names}
 
 
@@ -199,21 +200,31 @@ def _summarise(model: Table, against: Table | None, count: int, out: Path) -> Ev
     def is_share(values: list[float]) -> bool:
         return all(-1e-9 <= value <= 1 + 1e-9 for value in values)
 
-    def intervals(table: Table) -> dict[str, Interval]:
-        return {
-            f: core.accuracy_interval(v) if is_share(v) else core.mean_interval(v)
-            for f, v in table.items()
-        }
+    def interval(values: list[float]) -> Interval:
+        return core.accuracy_interval(values) if is_share(values) else core.mean_interval(values)
 
+    def difference(ours: list[float], theirs: list[float]) -> Interval:
+        if is_share(ours + theirs):
+            return core.paired_interval(theirs, ours)
+        return core.mean_interval([a - b for a, b in zip(ours, theirs, strict=True)])
+
+    tables = _where_known([model] if against is None else [model, against])
+    ours, *theirs = ({name: interval(v) for name, v in table.items()} for table in tables)
     if against is None:
-        return Evaluation(count, intervals(model), None, None, out)
-    difference = {
-        f: core.paired_interval(against[f], v)
-        if is_share(v + against[f])
-        else core.mean_interval([a - b for a, b in zip(v, against[f], strict=True)])
-        for f, v in model.items()
-    }
-    return Evaluation(count, intervals(model), intervals(against), difference, out)
+        return Evaluation(count, ours, None, None, out)
+    differences = {name: difference(tables[0][name], tables[1][name]) for name in ours}
+    return Evaluation(count, ours, theirs[0], differences, out)
+
+
+def _where_known(tables: list[Table]) -> list[Table]:
+    """Each figure on the problems where every table has it: a reward need not apply to all."""
+    known: list[Table] = [{} for _ in tables]
+    for name in tables[0]:
+        rows = zip(*(table[name] for table in tables), strict=True)
+        columns = zip(*(row for row in rows if not any(map(math.isnan, row))), strict=True)
+        for table, column in zip(known, columns, strict=False):
+            table[name] = list(column)
+    return known
 
 
 def _save(evaluation: Evaluation, lines: dict[str, list[dict[str, Any]]]) -> None:

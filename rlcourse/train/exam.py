@@ -24,9 +24,10 @@ from rlcourse.lm import (
     load_scalar_model,
 )
 from rlcourse.lm.loading import compute_dtype
-from rlcourse.tasks import TASKS, Grader, Problem, Reward, Task
-from rlcourse.tasks.task import Text
+from rlcourse.tasks import TASKS, Problem, Task
+from rlcourse.tasks.rewards import Reward, RewardSum
 from rlcourse.tasks.verifiers import BUILT_IN_REWARDS
+from rlcourse.text import Text
 from rlcourse.train.config import Config, RewardSource
 from rlcourse.train.learner import reshard
 from rlcourse.train.lm_data import check_exposure
@@ -44,16 +45,14 @@ class Exam:
         tools = [load_function(name, {"calculator": calculator}) for name in config.tools.functions]
         self.chat = self._chat(config.model.path, tools)
 
-        sources = config.reward.functions or [
-            RewardSource(function=name, weight=weight) for name, weight in task.rewards.items()
-        ]
-        self.grader = self._grader([self._reward(source) for source in sources])
+        sources = config.reward_sources(task.rewards)
+        self.training = self._reward_sum([self._reward(source) for source in sources])
         measures = {name: RewardSource(function=f) for name, f in task.metrics.items()}
         own_data = config.data.path not in TASKS and config.data.task is None
         self.marked_by_reward = own_data and bool(config.reward.functions)
         measures = {} if self.marked_by_reward else measures
         measures |= {"judge": config.eval.judge} if config.eval.judge else {}
-        self.measures = self._grader(
+        self.measures = self._reward_sum(
             [self._reward(s)._replace(name=n) for n, s in measures.items()]
         )
         self.rollout = Rollout(
@@ -64,11 +63,11 @@ class Exam:
             config.tools.max_turns,
         )
 
-    def grade(
+    def reward(
         self, problems: Sequence[Problem], texts: Sequence[Text], ids: Sequence[list[int]]
     ) -> dict[str, list[float]]:
         """The rewards to train on."""
-        numbers = self.grader(problems, texts, ids)
+        numbers = self.training(problems, texts, ids)
         if self.config.reward.shuffle:
             random.shuffle(numbers["reward"])
         return numbers
@@ -100,13 +99,18 @@ class Exam:
         rows = self.rollout(problems, temperature=temperature, prefill=prefill)
         texts = [self.rollout.text(*pair) for pair in zip(problems, rows, strict=True)]
         ids = [row.ids for row in rows]
-        measured, rewarded = self.measures(problems, texts, ids), self.grader(problems, texts, ids)
+        measured, rewarded = (
+            self.measures(problems, texts, ids),
+            self.training(problems, texts, ids),
+        )
         scores = {r.name: measured[f"reward/by/{r.name}"] for r in self.measures.rewards}
-        if self.marked_by_reward and (first := self.grader.rewards[0]).guarded:
+        if self.marked_by_reward and (first := self.training.rewards[0]).guarded:
             marks = rewarded[f"reward/by/{first.name}"]
             scores["accuracy"] = [float(mark >= self.config.eval.pass_mark) for mark in marks]
-        if self.grader.rewards:
+        if self.training.rewards:
             scores["reward"] = rewarded["reward"]
+        if len(self.training.rewards) > 1:  # a sum can rise while the part that matters does not
+            scores |= {name: v for name, v in rewarded.items() if name.startswith("reward/by/")}
         scores["truncated"] = [float(row.truncated) for row in rows]
         scores["length"] = [len(row.ids) for row in rows]
         if self.rollout.responders:
@@ -166,7 +170,7 @@ class Exam:
             batch_size=settings.batch_size,
         )
 
-    def _grader(self, rewards: list[Reward]) -> Grader:
+    def _reward_sum(self, rewards: list[Reward]) -> RewardSum:
         names = [reward.name for reward in rewards]
         unique = [
             reward._replace(name=f"{reward.name}{i + 1}")
@@ -174,7 +178,7 @@ class Exam:
             else reward
             for i, reward in enumerate(rewards)
         ]
-        return Grader(unique, self.config.reward.timeout, self.config.reward.on_failure)
+        return RewardSum(unique, self.config.reward.timeout, self.config.reward.on_failure)
 
     def _reward(self, source: RewardSource) -> Reward:
         if source.function is not None:

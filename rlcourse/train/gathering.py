@@ -5,6 +5,8 @@ import logging
 from rlcourse.core import Batch, Collector, Functions
 from rlcourse.train.config import RecipeConfig
 
+__all__ = ["refill"]
+
 log = logging.getLogger(__name__)
 
 

@@ -10,11 +10,10 @@ import torch
 
 from rlcourse import mdp
 from rlcourse.core import Functions
+from rlcourse.mdp.collect import EVAL_SEED
 from rlcourse.train.config import Config
 from rlcourse.train.processes import Processes
 from rlcourse.train.world import World
-
-EVAL_SEED = 2**31 - 2**20  # above every seed that training uses
 
 
 def gym_world(config: Config, processes: Processes, functions: Functions) -> World:

@@ -14,6 +14,8 @@ from rlcourse.train.config import Config, OptimizerConfig
 from rlcourse.train.processes import Processes
 from rlcourse.train.world import World
 
+__all__ = ["Learner"]
+
 
 class Micro(NamedTuple):
     """Some rows of the batch, on the device. A filler has no `rows`, and counts for nothing."""
@@ -35,11 +37,9 @@ class Learner:
         self.skips_in_a_row = self.trained_tokens = 0
         self.losses = torch.zeros((), device=processes.device)
 
-    def score(self, batch: Batch) -> Batch:
+    def score(self, batch: Batch, *, always: bool = False) -> Batch:
         """Add what is fixed before the updates: old log-probs, values, and the reference's."""
-        recipe, sizes = self.config.recipe, self.config.batch
-        several_updates = sizes.epochs * sizes.mini_batches > 1 and not recipe.supervised
-        if several_updates or recipe.needs_critic or recipe.kl_reward:
+        if always or self.config.scores_old_policy:
             old = self.score_with(self.world.policy, batch)
             batch = batch.replace(old_logp=old.logp, values=old.values, last_value=old.last_value)
         if self.world.reference is not None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse.errors import UserError
-from rlcourse.tasks import TASKS, Layout, Problem, Task, load_task, own_task
+from rlcourse.tasks import TASKS, Columns, Problem, Task, load_task, own_task
 from rlcourse.tasks.verifiers import NEED_ANSWERS
 from rlcourse.train.config import Config
 
@@ -25,7 +25,7 @@ def config_task(config: Config) -> Task:
         path = data.path or ""
         if not Path(path).exists() and "." not in path and len(Path(path).parts) == 1:
             load_task(path)  # raises, and suggests the task that was meant
-        layout = Layout(data.prompt_column, data.answer_column, data.completion_column, needs)
+        layout = Columns(data.prompt_column, data.answer_column, data.completion_column, needs)
         return own_task(
             path, layout, held_out=data.held_out, test_path=data.test_path, subset=data.subset
         )
@@ -65,6 +65,6 @@ def pass_on_exposure(task: Task, model: Any, teachers: list[Any]) -> None:
 
 def _needed_columns(config: Config) -> tuple[str, ...]:
     if config.recipe.supervised:
-        return ("chosen", "rejected") if config.recipe.paired else ("completion",)
+        return config.recipe.written_columns
     named = {source.function for source in config.reward.functions}
     return ("answer",) if not named or named & NEED_ANSWERS else ()

@@ -11,6 +11,7 @@ import torch
 from rlcourse import lm
 from rlcourse.core import Batch, Functions, calibration_error, masked_mean
 from rlcourse.errors import UserError
+from rlcourse.lm.collect import Deck, ExampleCollector, PromptCollector
 from rlcourse.lm.loading import compute_dtype
 from rlcourse.lm.shapes import shape_of
 from rlcourse.lm.weights import add_lora, save_model, without_lora
@@ -30,19 +31,19 @@ CPU_ACTIVATION_BYTES = {torch.float32: 0.6e9, torch.bfloat16: 1.2e9}
 def lm_world(config: Config, task: Task, processes: Processes, functions: Functions) -> World:
     """Load the models, and choose between sampled and written rows."""
     exam, recipe = Exam(config, task, processes), config.recipe
-    if not recipe.supervised and not exam.grader.rewards:
+    if not recipe.supervised and not exam.training.rewards:
         raise UserError(f"The task {task.name} has no reward of its own. Set reward.functions.")
-    policy = load_policy(config, exam, functions)
-    encode = partial(_written_rows, policy, exam.chat, recipe.paired)
+    policy = policy_for(config, exam, functions)
+    encode = partial(_written_rows, policy, exam.chat, recipe.written_columns)
     written_excess = partial(_written_excess, config, exam.chat, encode)
     task = fit(task, config, written_excess if recipe.supervised else exam.prompt_excess)
     seed = config.seed if config.data.shuffle else None
-    deck = lm.Deck(task.train, config.batch.prompts, seed, processes.rank, processes.count)
-    written = lm.ExampleCollector(deck, encode)
-    sampled = lm.PromptCollector(
+    deck = Deck(task.train, config.batch.prompts, seed, processes.rank, processes.count)
+    written = ExampleCollector(deck, encode)
+    sampled = PromptCollector(
         deck,
         exam.rollout,
-        exam.grade,
+        exam.reward,
         config.batch.group_size,
         config.sampler.temperature,
         functions,
@@ -60,6 +61,7 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
                 sampled.sleep()
         elif problems:
             results |= _sampled_results(exam, problems, prefill=step == 0)
+        results |= {"problems": len(problems)} if problems else {}
         return {f"eval/{name}": value for name, value in results.items()}
 
     return World(
@@ -75,7 +77,7 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
     )
 
 
-def load_policy(config: Config, exam: Exam, functions: Functions) -> Any:
+def policy_for(config: Config, exam: Exam, functions: Functions) -> Any:
     """The model to train: a language model with a critic if need be, or a reward model."""
     settings, scalar = config.model, config.recipe.objective == "bradley-terry"
     load = lm.load_scalar_model if scalar else lm.load_causal_lm
@@ -138,12 +140,11 @@ def _reference(config: Config, policy: lm.LMPolicy, processes: Processes) -> Any
 
 
 def _written_rows(
-    policy: Any, chat: lm.Chat, paired: bool, problem: Problem
+    policy: Any, chat: lm.Chat, names: tuple[str, ...], problem: Problem
 ) -> list[lm.Completion]:
     encode = (
         policy.encode if isinstance(policy, lm.RewardModel) else partial(lm.demonstration, chat)
     )
-    names = ("chosen", "rejected") if paired else ("completion",)
     return [encode(problem.prompt, problem.columns[name]) for name in names]
 
 
@@ -178,7 +179,7 @@ def fit(task: Task, config: Config, excess: Callable[[Problem], str | None]) -> 
 def _can_be_marked(task: Task, exam: Exam) -> bool:
     """Written examples may come with no answers to mark samples by."""
     if task.rewards.keys() != {"correct"} or exam.config.reward.functions:
-        return bool(exam.grader.rewards or exam.measures.rewards)
+        return bool(exam.training.rewards or exam.measures.rewards)
     return all("answer" in problem.columns for problem in task.held_out + task.train[:1])
 
 

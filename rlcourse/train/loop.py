@@ -11,10 +11,12 @@ from rlcourse.train.config import BatchConfig
 from rlcourse.train.learner import Learner
 from rlcourse.train.metrics import Updates
 from rlcourse.train.recipe import Recipe
-from rlcourse.train.run import Run
+from rlcourse.train.run import ActiveRun
+
+__all__ = ["update"]
 
 
-def training_loop(run: Run) -> None:
+def training_loop(run: ActiveRun) -> None:
     """Gather, score, find advantages, update, and hand the new weights to the sampler."""
     recipe, learner, collector = run.recipe, run.learner, run.collector
     for _ in run.steps():

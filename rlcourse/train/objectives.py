@@ -6,6 +6,8 @@ from torch import Tensor
 from rlcourse.core import Batch, Functions, Scores
 from rlcourse.train.config import RecipeConfig
 
+__all__ = ["dpo", "sft"]
+
 
 def reinforce(scores: Scores, batch: Batch, s: RecipeConfig, fn: Functions) -> Tensor:
     """The plain policy gradient."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rlcourse.errors import UserError, did_you_mean
-from rlcourse.lm.loading import load_config as load_architecture
+from rlcourse.lm.loading import load_architecture
 from rlcourse.lm.shapes import SHAPES, ModelShape, planned_shape
 from rlcourse.lm.tiny import tiny_architecture
 from rlcourse.train.config import Config
@@ -16,6 +16,8 @@ from rlcourse.train.costs import OVERHEAD_BYTES, UTILISATION, Costs
 from rlcourse.train.gpus import GPUS, gpu_name
 from rlcourse.train.settings import Source, load_config
 from rlcourse.train.stages import stage_config
+
+__all__ = ["Plan", "plan"]
 
 UNKNOWN = ModelShape(0, 1, 1, 1, 1, 1, 1, 1)
 

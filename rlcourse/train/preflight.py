@@ -146,7 +146,10 @@ def _random_model(
         return _random_model(stage, stage.model.path, scratch, device, scalar=scalar)
     if path == "tiny":
         raise UserError("The tiny model needs no preflight. Name a model's folder or Hub id.")
-    architecture, folder = loading.load_config(path), tempfile.mkdtemp(prefix="model-", dir=scratch)
+    architecture, folder = (
+        loading.load_architecture(path),
+        tempfile.mkdtemp(prefix="model-", dir=scratch),
+    )
     kind = transformers.AutoModelForCausalLM
     if scalar:
         kind, architecture.num_labels = transformers.AutoModelForSequenceClassification, 1

@@ -83,7 +83,7 @@ def _written(config: Config, task: Task, processes: Processes) -> list[str]:
     chat, lines = Exam(config, task, processes).chat, [_counts(task)]
     for problem in task.train[:SHOWN]:
         lines += ["", f"Prompt ({problem.where}):", f"  {chat.render(problem.prompt)!r}"]
-        names = ("chosen", "rejected") if config.recipe.paired else ("completion",)
+        names = config.recipe.written_columns
         lines += [f"{name.capitalize()}: {problem.columns[name]!r}" for name in names]
     return lines
 

@@ -39,11 +39,8 @@ class Recipe:
         s, fn, mask = self.settings, self.functions, batch.mask
         rewards = batch.rewards * s.reward_scale
         if s.overlong_buffer:
-            buffer = s.overlong_buffer * (self.max_length if s.overlong_buffer < 1 else 1)
-            lengths = batch.size - batch.shared
-            penalty = fn.soft_overlong_penalty(
-                lengths, max_length=self.max_length, buffer=max(round(buffer), 1)
-            )
+            lengths, buffer = batch.size - batch.shared, s.overlong_tokens(self.max_length)
+            penalty = fn.soft_overlong_penalty(lengths, max_length=self.max_length, buffer=buffer)
             rewards = rewards + fn.place_at_last(penalty, mask)
         if kl_coef:
             rewards = fn.kl_penalised_rewards(

@@ -68,6 +68,7 @@ class Result:
         seconds = sum(row.get(f"time/{k}", 0) for row in self.metrics for k in ("step", "eval"))
         lines = [f"{steps} steps in {seconds:.0f} s", f"{'':28}{'before':>9}{'after':>9}"]
         table = {name: [value, self.after.get(name)] for name, value in self.before.items()}
+        table.pop("eval/problems", None)
         for name in ("reward/mean", "groups/with_signal"):  # over the first and the last tenth
             if values := [row[name] for row in self.metrics if name in row]:
                 n = max(len(values) // 10, 1)

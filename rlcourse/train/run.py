@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,7 +27,7 @@ from rlcourse.train.world import World
 PHASES = ("gather", "score", "update", "sync", "eval", "checkpoint")
 
 
-class Run:
+class ActiveRun:
     """One run in its folder. `stopped` says why it ended before its last step, if it did."""
 
     def __init__(
@@ -112,7 +113,7 @@ class Run:
         periodic = _falls_due(step, config.checkpoint_every)
         if step == 0 or last or periodic or _falls_due(step, config.eval.every):
             with self.phase("eval"):
-                row |= self.world.evaluate(step, self._score_for_evaluation)
+                row |= self.world.evaluate(step, partial(self.learner.score, always=True))
             goal, figure = config.eval.stop_at, headline(row)
             self.reached = goal is not None and figure is not None and figure.reaches(goal)
         asked = next(filter(None, self.processes.gather([self.requests.reason()])), None)
@@ -140,10 +141,6 @@ class Run:
         self.folder.flush()
         checkpoints.save(self.folder.checkpoints, self.learner, state, self.config.keep_checkpoints)
 
-    def _score_for_evaluation(self, batch: Batch) -> Batch:
-        scores = self.learner.score_with(self.world.policy, batch)
-        return self.learner.score(batch).replace(old_logp=scores.logp, values=scores.values)
-
     def _adapt_kl(self, kl: float, episodes: int) -> None:
         s = self.config.recipe
         if s.kl_target:
@@ -163,7 +160,7 @@ class Run:
 
 
 @contextmanager
-def explaining_memory(run: Run) -> Iterator[None]:
+def explaining_memory(run: ActiveRun) -> Iterator[None]:
     """Turn running out of memory into the command that resumes with a smaller micro-batch."""
     try:
         yield

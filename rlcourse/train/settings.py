@@ -174,7 +174,7 @@ def _validate(tree: Tree) -> Config:
         config = Config.model_validate(tree)
     except ValidationError as error:
         raise UserError("\n".join(map(_explain, error.errors()))) from None
-    processes = config.processes or config.sampler.tensor_parallel
+    processes = config.planned_processes
     if problems := list(conflicts(config, processes)):
         raise UserError("\n".join(problems))
     return config

@@ -14,15 +14,25 @@ __all__ = ["sample_answers", "score_answers"]
 
 
 def sample_answers(
-    model: Path, problems: Sequence[Problem], *, temperature: float = 1.0, max_tokens: int = 8
+    model: str | Path,
+    problems: Sequence[Problem],
+    *,
+    temperature: float = 1.0,
+    max_tokens: int = 8,
+    prefill: bool = False,
 ) -> list[str]:
-    """One answer to each problem, the same at every call. Temperature 0 is greedy."""
+    """One answer to each problem, the same at every call. Temperature 0 is greedy.
+
+    With `prefill`, each answer goes on from its problem's `prefill` text.
+    """
     chat = lm.Chat.load(model)
     sampler = lm.TorchSampler(chat)
     sampler.sync(lm.LMPolicy(lm.load_causal_lm(model)))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        rows = lm.Rollout(chat, sampler, max_tokens)(problems, temperature=temperature)
+        rows = lm.Rollout(chat, sampler, max_tokens)(
+            problems, temperature=temperature, prefill=prefill
+        )
     return [chat.decode(row.ids) for row in rows]
 
 

@@ -10,7 +10,7 @@ from rlcourse.runs.examples import BROKEN, example_seeds
 from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
 from rlcourse.widgets.panels import fixed_panels
 
-__all__ = ["mystery_runs"]
+__all__ = ["PATIENTS", "mystery_runs"]
 
 # In no telling order, each with the curves that hold its clue.
 PATIENTS = {

@@ -19,8 +19,6 @@ from rlcourse.widgets.explorer_inputs import LogInputs
 from rlcourse.widgets.figure import PictureBox
 from rlcourse.widgets.samples import SampleBrowser
 
-__all__ = ["Explorer", "explore"]
-
 Logs = Log | Sequence[Log]
 MOST_PANELS = 6
 POLL_SECONDS = 2.0

@@ -10,8 +10,6 @@ from rlcourse.runs import load_text
 from rlcourse.runs.library import Log
 from rlcourse.runs.report import text_html
 
-__all__ = ["LogInputs"]
-
 
 class LogInputs(w.VBox):
     """Hands each log that the user gives to `open_logs`, and shows why if it is refused."""

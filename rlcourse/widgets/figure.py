@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 
 from rlcourse.runs.curves import to_png
 
-__all__ = ["InteractiveFigure", "PictureBox", "interactive_figure"]
-
 
 class PictureBox(w.VBox):
     """A box whose `image` stands in for it where widgets cannot run, such as on GitHub."""

@@ -14,7 +14,7 @@ from rlcourse.runs.curves import PALETTE
 from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
 from rlcourse.widgets.panels import fixed_panels
 
-__all__ = ["baseline_cloud", "draw_cloud", "gradient_cloud"]
+__all__ = ["baseline_cloud", "gradient_cloud"]
 
 DRAWS = 300
 

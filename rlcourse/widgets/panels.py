@@ -6,8 +6,6 @@ from matplotlib.figure import Figure
 
 from rlcourse.runs.curves import new_figure
 
-__all__ = ["fixed_panels"]
-
 
 def fixed_panels(columns: int, *, size: tuple[float, float]) -> tuple[Figure, Any]:
     """A row of panels with set margins, which draws faster and holds still as a slider moves."""

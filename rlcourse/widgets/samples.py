@@ -7,10 +7,8 @@ from typing import Any
 import ipywidgets as w
 
 from rlcourse.runs.report import text_html
-from rlcourse.runs.samples import Sample, load_samples
+from rlcourse.runs.samples import LoggedSample, load_samples
 from rlcourse.widgets.tokens import coloured_tokens
-
-__all__ = ["SampleBrowser"]
 
 _COLOUR_BY = {"advantage": "advantage", "log-prob": "logp", "KL": "kl"}
 
@@ -59,7 +57,7 @@ def _offer(dropdown: w.Dropdown, options: list[int], default: int) -> None:
         dropdown.value = chosen if chosen in options else options[default]
 
 
-def _group_html(group: list[Sample], key: str, label: str) -> str:
+def _group_html(group: list[LoggedSample], key: str, label: str) -> str:
     """One colour scale serves the whole group, so that its completions can be compared."""
     sizes = [
         abs(value)
@@ -82,7 +80,7 @@ def _group_html(group: list[Sample], key: str, label: str) -> str:
     )
 
 
-def _completion(sample: Sample, key: str, label: str, limit: float) -> str:
+def _completion(sample: LoggedSample, key: str, label: str, limit: float) -> str:
     if key not in sample.values:
         return f'<div style="white-space:pre-wrap">{text_html(sample.completion)}</div>'
     values = sample.values[key]

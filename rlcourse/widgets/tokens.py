@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
-__all__ = ["coloured_tokens"]
-
 _POSITIVE, _NEGATIVE = "0,114,178", "213,94,0"  # the palette's blue and vermilion
 _MASKED = "color:#888;text-decoration:underline dotted"
 _BROKEN = "outline:2px solid #D55E00"

@@ -140,13 +140,17 @@ def test_a_private_exercise_from_handout_to_marks(private, tmp_path):
     subprocess.run([sys.executable, "-m", "rlcourse", *init], check=True)
     stub = (handout / "exercises" / "ex05_homework.py").read_text(encoding="utf-8")
     assert ".square()" not in stub
+    check = [sys.executable, "-m", "rlcourse", "check", "--dir", handout]
+    assert b"marks it: ex05_homework.py" in subprocess.run(check, capture_output=True).stderr
     shutil.copytree(handout, tmp_path / "class" / "b")
+    (tmp_path / "class" / "b" / "exercises" / "ex05_homework.py").write_bytes(b"def (")
     answer = stub.replace(
         "raise NotImplementedError", "return weights.sum(1) ** 2 / (weights**2).sum(1)"
     )
     (handout / "exercises" / "ex05_homework.py").write_text(answer, encoding="utf-8")
     marks, _ = classroom.grade(tmp_path / "class", Checks(("effective_sample_size",), private))
     assert [(one.student, one.results.score) for one in marks] == [("a", 2), ("b", 0)]
+    assert [one.notes for one in marks] == [[], ["syntax error in ex05_homework.py"]]
 
 
 def test_private_exercises_join_their_lesson(private):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rlcourse.runs import diagnose, doctor, load_text
+from rlcourse.runs.doctor.findings import KINDS
 
 T = np.linspace(0, 1, 100)
 RISE = 1 - np.exp(-5 * T)
@@ -146,8 +147,19 @@ def test_it_says_what_it_cannot_tell():
     assert all(word in " ".join(diagnosis.cannot_tell) for word in ("trend", "unseen", "no reward"))
 
 
+def test_a_rise_in_training_alone_is_not_called_learning():
+    flat = diagnose(run_of(HEALTHY | {"eval/accuracy": 0.2}, noise=0))
+    assert "eval/accuracy has not" in flat.verdict
+    assert diagnose(run_of(HEALTHY)).verdict.startswith("Learning")
+
+
+def test_a_logged_number_of_problems_gives_the_error_bar():
+    diagnosis = diagnose(run_of(HEALTHY | {"eval/problems": 100}, noise=0))
+    assert "100 problems, a 95% interval is up to ±10 points" in " ".join(diagnosis.cannot_tell)
+
+
 def test_the_catalogue_holds_exactly_the_codes_that_rules_report():
     source = "".join(f.read_text("utf-8") for f in Path(doctor.__file__).parent.glob("*.py"))
     codes = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', source)) - {"utf-8"}
-    assert codes <= set(doctor.KINDS)
-    assert all(f'"{code}"' in source for code in doctor.KINDS)
+    assert codes <= set(KINDS)
+    assert all(f'"{code}"' in source for code in KINDS)

@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 from rlcourse.errors import UserError
-from rlcourse.tasks import Layout, own_task
+from rlcourse.tasks import Columns, own_task
 
 CLEAN = 'prompt,answer\n"Agent, café?",007\nSodium?,NA\n'
-ANSWERS = Layout(needs=("answer",))
+ANSWERS = Columns(needs=("answer",))
 USER, BOT = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Ho"}
 
 
@@ -84,7 +84,7 @@ def test_verls_parquet(tmp_path):
 )
 def test_trls_pair_formats(tmp_path, row, expected):
     (problem,) = read(
-        tmp_path, json.dumps(row), "p.jsonl", Layout(needs=("chosen", "rejected"))
+        tmp_path, json.dumps(row), "p.jsonl", Columns(needs=("chosen", "rejected"))
     ).train
     assert (problem.prompt, problem.columns["chosen"]) == expected
 

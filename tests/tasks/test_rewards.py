@@ -4,13 +4,14 @@ import threading
 import pytest
 
 from rlcourse.errors import UserError
-from rlcourse.tasks import Grader, Problem, Reward
+from rlcourse.tasks import Problem
+from rlcourse.tasks.rewards import Reward, RewardSum
 
 PROBLEMS = [Problem("Q", {"bonus": i}, f"p.csv, row {i}") for i in (2, 3, 4)]
 
 
 def grade(*rewards, **options):
-    return Grader(rewards, timeout=1, **options)(PROBLEMS, ["a", "bad", "cc"], [[1], [2], [3]])
+    return RewardSum(rewards, timeout=1, **options)(PROBLEMS, ["a", "bad", "cc"], [[1], [2], [3]])
 
 
 def test_weights_none_and_async():

@@ -123,7 +123,7 @@ def test_the_three_stages_of_rlhf_and_dpo(tmp_path):
 
 def test_a_reward_model_with_another_tokenizer_scores_the_text(quick, pretrained):
     name = pretrained("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
-    result = quick(steps=1, reward={"functions": [{"model": name}]})
+    result = quick(steps=1, reward={"functions": [{"model": name}]}, model={"precision": "fp32"})
     judge = transformers.pipeline("text-classification", name, top_k=None, device="cpu")
     for sample in lines(result.out / "samples.jsonl"):
         scores = {
@@ -186,3 +186,29 @@ def test_evaluation_agrees_with_its_saved_answers(quick, tmp_path):
     assert report.difference["accuracy pass@2"].mean == pytest.approx(
         passes["model"] - passes["against"]
     )
+
+
+def test_each_of_several_rewards_is_evaluated_where_it_applies(quick, tmp_path):
+    rewards, data = tmp_path / "récompenses.py", tmp_path / "problems.csv"
+    rewards.write_text(
+        "def size(kind): return [float(k) for k in kind]\n"
+        "def odd(kind): return [5.0 if int(k) % 2 else None for k in kind]\n"
+        "def never(kind): return [None for k in kind]\n",
+        encoding="utf-8",
+    )
+    data.write_text("prompt,kind\n" + "".join(f"p{k},{k}\n" for k in range(1, 9)), encoding="utf-8")
+    functions = [f"{rewards}:{name}" for name in ("size", "odd", "never")]
+    result = quick(
+        steps=0,
+        reward=functions,
+        data={"path": data, "held_out": 0},
+        eval={"split": "train", "problems": 8},
+    )
+    assert "récompenses" in (result.out / "config.yaml").read_text(encoding="utf-8")
+    expected = {"problems": 8, "reward": 7, "reward/by/size": 4.5, "reward/by/odd": 5}
+    assert {name: result.before[f"eval/{name}"] for name in expected} == expected
+    found = evaluate(result.out, samples=2, against=result.out, out=tmp_path / "eval")
+    assert found.model["reward/by/odd mean@2"] == (5, 5, 5)
+    assert found.difference["reward/by/size greedy"].mean == 0
+    assert not [name for name in found.model if "never" in name]
+    assert lines(found.out / "model.jsonl")[2]["columns"] == {"kind": "3"}

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from rlcourse.runs.doctor import lengths, readings, rewards, stability, summaries
-from rlcourse.runs.doctor.findings import KINDS, SEVERITIES, Finding
-from rlcourse.runs.doctor.signals import Vitals
+from rlcourse.runs.doctor.findings import SEVERITIES, Finding
+from rlcourse.runs.doctor.signals import MASTERED, Vitals
 from rlcourse.runs.doctor.unknowns import cannot_tell
 from rlcourse.runs.run import Run
-
-__all__ = ["KINDS", "Diagnosis", "Finding", "diagnose"]
 
 _RULES = (*stability.RULES, *rewards.RULES, *lengths.RULES, *summaries.RULES, *readings.RULES)
 
@@ -58,6 +56,9 @@ def _verdict(vitals: Vitals, findings: list[Finding]) -> str:
     watch = f" Watch: {watches}." if watches else ""
     if problems:
         return f"Not healthy: {problems}.{watch}"
+    test = vitals.test
+    if vitals.improves and len(test) > 1 and test.trend().size <= 0 and test.end < MASTERED:
+        return f"The training reward rises, but {test.label} has not. No problem found.{watch}"
     if vitals.improves:
         return f"Learning, and no problem found.{watch}"
     return f"No problem found, but this log does not show that the run is learning.{watch}"

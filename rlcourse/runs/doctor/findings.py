@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Literal
 
-__all__ = ["KINDS", "SEVERITIES", "Finding", "Kind", "Severity"]
-
 Severity = Literal["problem", "watch", "note"]
 SEVERITIES: tuple[Severity, ...] = ("problem", "watch", "note")
 

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from rlcourse.runs.doctor.findings import Finding, Severity
 from rlcourse.runs.doctor.signals import MASTERED, Vitals, figure
 
-__all__ = ["RULES"]
-
 _ROOM_TO_REASON = 50  # tokens
 
 

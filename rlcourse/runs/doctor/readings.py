@@ -8,8 +8,6 @@ from rlcourse.runs.doctor.findings import Finding
 from rlcourse.runs.doctor.signals import Curve, Vitals, figure
 from rlcourse.runs.glossary import lookup
 
-__all__ = ["RULES"]
-
 
 def _note(code: str, curve: Curve, seen: str) -> Finding:
     entry = lookup(curve.name)

@@ -7,8 +7,6 @@ import numpy as np
 from rlcourse.runs.doctor.findings import Finding, Severity
 from rlcourse.runs.doctor.signals import Change, Curve, Vitals, figure
 
-__all__ = ["RULES"]
-
 
 def no_reward_signal(v: Vitals) -> Iterator[Finding]:
     curve, silent, what = _silent_steps(v)

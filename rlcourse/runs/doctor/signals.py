@@ -9,8 +9,6 @@ import numpy as np
 from rlcourse.runs.doctor.findings import Finding, Severity
 from rlcourse.runs.run import Run
 
-__all__ = ["FEWEST_FOR_NOISE", "MASTERED", "Change", "Curve", "Vitals", "figure"]
-
 FEWEST_FOR_NOISE = 5  # points
 MASTERED = 0.8  # of the best possible score
 

@@ -7,8 +7,6 @@ import numpy as np
 from rlcourse.runs.doctor.findings import Finding, Severity
 from rlcourse.runs.doctor.signals import Vitals, figure
 
-__all__ = ["RULES"]
-
 _MUST_BE_FINITE = (
     *("loss/total", "loss/policy", "loss/value", "loss/kl", "optim/grad_norm", "reward/mean"),
     *("optim/critic_grad_norm", "policy/entropy", "policy/kl_ref", "policy/signed_kl"),

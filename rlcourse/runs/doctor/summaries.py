@@ -9,8 +9,6 @@ import pandas as pd
 from rlcourse.runs.doctor.findings import Finding
 from rlcourse.runs.doctor.signals import FEWEST_FOR_NOISE, Curve, Vitals, figure
 
-__all__ = ["RULES"]
-
 _PHASES = {
     "time/gather": "sampling",
     "time/reward": "rewards",

@@ -1,8 +1,6 @@
 """What a log cannot tell, so that silence is not taken for health."""
 
-from rlcourse.runs.doctor.signals import FEWEST_FOR_NOISE, Vitals
-
-__all__ = ["cannot_tell"]
+from rlcourse.runs.doctor.signals import FEWEST_FOR_NOISE, Vitals, figure
 
 # The question, the metrics that would answer it, and whether it is asked of episodes too.
 _NEEDS = (
@@ -39,6 +37,18 @@ def cannot_tell(v: Vitals) -> list[str]:
     ]
 
 
+def _about_precision(v: Vitals) -> str:
+    if (problems := v.curve("eval/problems")) and problems.end >= 1:
+        return (
+            f"Small differences in accuracy: with {figure(problems.end)} problems, a 95% interval "
+            f"is up to ±{min(98 / problems.end**0.5, 50):.0f} points."
+        )
+    return (
+        "The test score's error bar: the number of problems is not logged. With 30, a 95% "
+        "interval is up to ±18 points; with 1,000, ±3."
+    )
+
+
 def _about_evaluation(v: Vitals) -> list[str]:
     if not v.test:
         held_out = v.curve("eval/loss", "eval/judge")
@@ -50,10 +60,7 @@ def _about_evaluation(v: Vitals) -> list[str]:
             "with partial credit can rise with no gain in accuracy."
         )
     if not v.episodic:
-        unknown.append(
-            "The test score's error bar: the number of problems is not logged. With 30, a 95% "
-            "interval is up to ±18 points; with 1,000, ±3."
-        )
+        unknown.append(_about_precision(v))
         if not v.curve("eval/accuracy_strict") and not v.curve("eval/judge"):
             unknown.append("How much of a gain is format: that needs strict and lenient accuracy.")
     return unknown

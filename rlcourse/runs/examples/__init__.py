@@ -8,7 +8,7 @@ from rlcourse.runs.loading import load
 from rlcourse.runs.results import read_arms
 from rlcourse.runs.run import Run
 
-__all__ = ["BROKEN", "HEALTHY", "Fault", "example", "example_seeds"]
+__all__ = ["example", "example_seeds"]
 
 FOLDER = Path(__file__).parent
 HEALTHY = "tools-grpo"  # a whole run folder, with some of its samples

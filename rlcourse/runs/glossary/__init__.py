@@ -13,8 +13,6 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
-__all__ = ["TOPICS", "Entry", "entries", "folded", "lookup", "trainer_of", "translate"]
-
 TOPICS = {
     "rewards": "Rewards, lengths and advantages",
     "updates": "Losses, policy, critic and optimiser",

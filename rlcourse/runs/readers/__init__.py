@@ -10,8 +10,6 @@ from rlcourse.runs.readers.tensorboard import read_events
 from rlcourse.runs.readers.verl import read_verl
 from rlcourse.runs.run import Run
 
-__all__ = ["Source", "read"]
-
 # Strictest first: a verl console log also holds dicts, `key value` lines and a W&B summary.
 _READERS = (read_events, read_json, read_verl, read_dicts, read_table, read_rows, read_summaries)
 

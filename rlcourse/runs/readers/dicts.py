@@ -8,8 +8,6 @@ from rlcourse.runs.readers.records import Records, is_evaluation
 from rlcourse.runs.readers.source import Source, without_colours, without_prefix
 from rlcourse.runs.run import Run
 
-__all__ = ["add_trainer_record", "numeric_pairs", "read_dicts"]
-
 # A number counts only when something closes it, so one that was cut never does.
 _PAIR = re.compile(rf"""['"]([^'"\n]{{1,200}}+)['"]: *+['"]?({NUMBER})(?:['"]|\s*+[,}}])""")
 _KEY_END = re.compile(r"""['"]:""")

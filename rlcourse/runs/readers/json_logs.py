@@ -11,8 +11,6 @@ from rlcourse.runs.readers.records import Records
 from rlcourse.runs.readers.source import Source
 from rlcourse.runs.run import Run
 
-__all__ = ["read_json"]
-
 _OPENING = re.compile(rb'\s*+(?:(?:```|//|#)[^\r\n]*+\s*+){0,20}+(?=(?:\[\s*+)?\{\s*+")')
 _FLAT_OBJECT = re.compile(r"\{[^{}]*+\}?")
 _TRAILING_COMMA = re.compile(r",(?=\s*+[}\]])")

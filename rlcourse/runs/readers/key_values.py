@@ -8,8 +8,6 @@ from rlcourse.runs.readers.records import Records, step_key
 from rlcourse.runs.readers.source import Source, without_colours, without_prefix
 from rlcourse.runs.run import Run
 
-__all__ = ["read_rows", "read_summaries"]
-
 _Pairs = tuple[dict[str, str], dict[str, float]]  # a line's numbers as written, and as read
 
 _KEY = r"[A-Za-z_][\w/@.\-]{0,200}+"

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-__all__ = ["NUMBER", "looks_cut", "to_number", "unwrapped"]
-
 NUMBER = r"[-+−]?(?:(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
 
 _WRAPPER = re.compile(r"(?:np\.[a-z]{3,5}\d{1,3}|tensor|array)\(\[?([^(),\]]*+)[^()]{0,99}+\)")

@@ -12,8 +12,6 @@ from rlcourse.runs.glossary import folded, trainer_of
 from rlcourse.runs.readers.source import Source
 from rlcourse.runs.run import Run
 
-__all__ = ["MAX_RUNS", "Records", "is_evaluation", "step_key"]
-
 MAX_METRICS = 20_000
 MAX_CELLS = 60_000_000  # steps × metrics
 MAX_RUNS = 1000

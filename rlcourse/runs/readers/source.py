@@ -10,8 +10,6 @@ from typing import IO
 
 from rlcourse.errors import UserError
 
-__all__ = ["MAX_BYTES", "Source", "check_size", "without_colours", "without_prefix"]
-
 MAX_BYTES = 500_000_000
 
 _ANSI = re.compile(r"(?:\x1b|\\x1b|\\033|\^\[)\[[0-9;?]{0,20}[A-Za-z]")

@@ -11,8 +11,6 @@ from rlcourse.runs.readers.numbers import to_number
 from rlcourse.runs.readers.records import step_key
 from rlcourse.runs.readers.source import Source
 
-__all__ = ["Layout", "find_layout"]
-
 _DIGITS = re.compile(r"[-+−(]?\d[\d.,\xa0\u202f' ]*+(?:[eE][-+]?\d+)?[-)%]?|-?(?i:nan|inf)")
 _GROUPED = {  # by decimal mark: a number whose thousands are set apart
     ".": re.compile(r"[-+−]?[1-9]\d{0,2}(?:[,\xa0\u202f' ]\d{3})+(?:\.\d+)?"),

@@ -12,8 +12,6 @@ from rlcourse.runs.readers.source import Source
 from rlcourse.runs.readers.table_layout import Layout, find_layout
 from rlcourse.runs.run import Run
 
-__all__ = ["read_table"]
-
 _BLANK = ("", "n/a", "na", "null", "none", "-")
 
 

@@ -9,8 +9,6 @@ from rlcourse.runs.readers.records import Records
 from rlcourse.runs.readers.source import Source
 from rlcourse.runs.run import Run
 
-__all__ = ["read_events"]
-
 _HEAD, _FOOT = 12, 4  # bytes around an event: its length and a checksum, then another checksum
 _PACKED = {(1, 4): "<f", (2, 8): "<d"}  # (TensorFlow's type code, size) of a packed scalar
 

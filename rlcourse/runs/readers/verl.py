@@ -11,8 +11,6 @@ from rlcourse.runs.readers.records import Records
 from rlcourse.runs.readers.source import Source, without_colours, without_prefix
 from rlcourse.runs.run import Run
 
-__all__ = ["read_verl"]
-
 _ANYWHERE = re.compile(rb"step:\d+ - [^\s:]{1,200}:|(?:Initial|Final) validation metrics")
 _STEP = re.compile(r"(?<![\w/])step:(\d{1,15}) - ")
 _VALIDATION = re.compile(r"(Initial|Final) validation metrics")

@@ -1,6 +1,5 @@
 """What an exported script calls: a config's problems and rewards, in the other trainer's form."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,12 @@ from rlcourse.calls import call_with_limit, load_function
 from rlcourse.errors import UserError
 from rlcourse.lm.chat import Chat, as_messages
 from rlcourse.tasks import Problem
+from rlcourse.tasks.rewards import Reward, accepted_columns
 from rlcourse.tasks.verifiers import BUILT_IN_REWARDS
-from rlcourse.train.config import RewardSource
 from rlcourse.train.lm_data import config_task, fitting
 from rlcourse.train.settings import load_config
+
+__all__ = ["Handover"]
 
 WRITTEN = ("completion", "chosen", "rejected")
 
@@ -31,9 +32,7 @@ class Handover:
             system_prompt=config.data.system_prompt,
             options=config.data.template_options,
         )
-        self.sources = config.reward.functions or [
-            RewardSource(function=name, weight=w) for name, w in self.task.rewards.items()
-        ]
+        self.sources = config.reward_sources(self.task.rewards)
 
     def trl_dataset(self) -> Dataset:
         """The training problems: as conversations if the model has a chat template."""
@@ -86,7 +85,7 @@ class Handover:
         if not recipe.supervised:
             columns = {name: v for name, v in problem.columns.items() if name not in WRITTEN}
             return columns | row | {"plain_text": isinstance(problem.prompt, str)}
-        for name in WRITTEN[1:] if recipe.paired else WRITTEN[:1]:
+        for name in recipe.written_columns:
             text = problem.columns[name]
             row[name] = as_messages(text, "assistant") if self.chat.templated else text
         return row
@@ -99,16 +98,13 @@ class Handover:
 
     def _reward(self, name: str) -> Callable[..., Any]:
         """The function, given plain text where the data had it, and only columns that it takes."""
-        function = load_function(name, BUILT_IN_REWARDS)
-        parameters = inspect.signature(function).parameters
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        own = Reward(name.rpartition(":")[2], load_function(name, BUILT_IN_REWARDS))
 
         def reward(plain_text: list[bool], **columns: Any) -> Any:
             for key in ("prompts", "completions") if self.chat.templated else ():
                 pairs = zip(columns[key], plain_text, strict=True)
                 columns[key] = [text[-1]["content"] if plain else text for text, plain in pairs]
-            taken = {key: value for key, value in columns.items() if takes_all or key in parameters}
-            return call_with_limit(lambda: function(**taken), None)
+            return call_with_limit(lambda: own.function(**accepted_columns(own, columns)), None)
 
-        reward.__name__ = name.rpartition(":")[2]
+        reward.__name__ = own.name
         return reward

@@ -195,9 +195,9 @@ def _add_rewards(
     config: Config, arguments: dict[str, Any], trainer: dict[str, Any], imports: list[str]
 ) -> None:
     functions, weights = "task.trl_rewards()", "task.reward_weights()"
-    if buffer := config.recipe.overlong_buffer:
+    if config.recipe.overlong_buffer:
         limit = config.sampler.max_tokens
-        tokens = max(round(buffer * (limit if buffer < 1 else 1)), 1)
+        tokens = config.recipe.overlong_tokens(limit)
         imports.append("from trl.rewards import get_soft_overlong_punishment")
         functions = f"[*{functions}, get_soft_overlong_punishment({limit}, {tokens})]"
         weights = f"[*{weights}, 1.0]"

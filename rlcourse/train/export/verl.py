@@ -188,7 +188,7 @@ def _optimizer(config: Config, rate: float) -> dict[str, Any]:
 
 
 def _trainer(config: Config) -> dict[str, Any]:
-    count = config.processes or config.sampler.tensor_parallel
+    count = config.planned_processes
     nodes = count // 8 if count % 8 == 0 else 1
     return {
         "nnodes": nodes,
