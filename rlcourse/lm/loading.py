@@ -17,6 +17,7 @@ from rlcourse.lm.attention import ATTENTION, why_not_fast
 from rlcourse.lm.blocks import use_blocks
 
 log = logging.getLogger(__name__)
+LARGE_MODEL = 10_000_000  # parameters; with fewer, the time goes to Python and not to arithmetic
 
 
 def load_architecture(path: str | Path) -> Any:
@@ -97,7 +98,7 @@ def compute_dtype(precision: str, device: torch.device, parameters: int) -> torc
             and torch.cpu._is_avx512_bf16_supported()
             and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         )
-    return torch.bfloat16 if fast and parameters > 10_000_000 else torch.float32
+    return torch.bfloat16 if fast and parameters > LARGE_MODEL else torch.float32
 
 
 def _load_model(kind: Any, path: str | Path, config: Any, fast: bool) -> Any:

@@ -67,6 +67,7 @@ class Learner:
             later = micro is not micros[-1] and hasattr(self.policy, "no_sync")
             with self.policy.no_sync() if later else nullcontext():  # type: ignore[operator]
                 yield micro
+            self.world.tidy()
 
     def backward(self, loss: Tensor) -> None:
         """Add to the gradient, undoing in advance the average over processes: we need the sum."""

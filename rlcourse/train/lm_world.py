@@ -12,13 +12,14 @@ from rlcourse import lm
 from rlcourse.core import Batch, Functions, calibration_error, masked_mean
 from rlcourse.errors import UserError
 from rlcourse.lm.collect import Deck, ExampleCollector, PromptCollector
-from rlcourse.lm.loading import compute_dtype
+from rlcourse.lm.loading import LARGE_MODEL, compute_dtype
 from rlcourse.lm.shapes import shape_of
 from rlcourse.lm.weights import add_lora, save_model, without_lora
 from rlcourse.tasks import Problem, Task
 from rlcourse.train.config import Config
 from rlcourse.train.exam import Exam, mean_scores
 from rlcourse.train.gpus import GPU_MICRO_TOKENS
+from rlcourse.train.heap import return_free_memory
 from rlcourse.train.lm_data import check_exposure, fitting, pass_on_exposure
 from rlcourse.train.metrics import pair_margins, pair_metrics
 from rlcourse.train.processes import Processes
@@ -73,6 +74,7 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
         evaluate=evaluate,
         save=partial(save_model, policy.model, exam.chat.tokenizer),
         describe=None if recipe.supervised else partial(_describe, exam.chat),
+        tidy=return_free_memory if _is_short_of_memory(policy, processes.device) else lambda: None,
         close=exam.rollout.sampler.close,
     )
 
@@ -215,6 +217,12 @@ def _micro_tokens(policy: Any, config: Config, device: torch.device) -> int:
     )
     token = layers * (1 + config.recipe.needs_critic) + shape.vocabulary * (width if fast else 12)
     return max(int(CPU_ACTIVATION_BYTES[policy.dtype] / token), 256)
+
+
+def _is_short_of_memory(policy: Any, device: torch.device) -> bool:
+    """A pretrained model on a processor without bf16, which is most likely a laptop's."""
+    large = policy.model.num_parameters() > LARGE_MODEL
+    return large and device.type == "cpu" and policy.dtype == torch.float32
 
 
 def _describe(chat: lm.Chat, batch: Batch) -> list[dict[str, Any]]:

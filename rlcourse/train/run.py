@@ -67,6 +67,7 @@ class ActiveRun:
             self.processes.reseed(self.config.seed, step, PHASES.index(name) + 1, same=same)
         start = time.perf_counter()
         yield
+        self.world.tidy()
         perf.wait_for(self.processes.device)
         self.times[f"time/{name}"] = time.perf_counter() - start
         self.peak_gb = max(self.peak_gb, perf.peak_memory_gb(self.processes.device))
