@@ -17,6 +17,7 @@ from rlcourse.tasks import Task
 from rlcourse.train.config import Config
 from rlcourse.train.folder import RunFolder, fresh_folder
 from rlcourse.train.gathering import CannotLearn
+from rlcourse.train.heap import return_free_memory
 from rlcourse.train.lm_data import config_task
 from rlcourse.train.loop import training_loop
 from rlcourse.train.processes import Processes
@@ -91,6 +92,7 @@ class Job:
             with _threads_for(ready):
                 result = self._train(ready, task, folder)
             self.processes.release()
+            return_free_memory()
             return result
 
     def with_models(self, config: Config, folder: RunFolder) -> Config:

@@ -26,7 +26,7 @@ from rlcourse.train.processes import Processes
 from rlcourse.train.world import Scorer, World
 
 # fp32 is for laptops, which have little memory. In bf16 every pass casts the weights, so fewer pay.
-CPU_ACTIVATION_BYTES = {torch.float32: 0.6e9, torch.bfloat16: 1.2e9}
+CPU_ACTIVATION_BYTES = {torch.float32: 2**29, torch.bfloat16: 1.2e9}
 
 
 def lm_world(config: Config, task: Task, processes: Processes, functions: Functions) -> World:
