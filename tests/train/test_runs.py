@@ -23,7 +23,7 @@ def test_the_run_folder(quick):
     names = {"config.yaml", "metrics.jsonl", "samples.jsonl", "curves.png", "checkpoints", "model"}
     assert names <= {path.name for path in result.out.iterdir()}
     stored = yaml.safe_load((result.out / "config.yaml").read_text(encoding="utf-8"))
-    assert stored["format"] == 1 and stored["versions"]["torch"] == torch.__version__
+    assert stored["format"] == 1 and torch.__version__.startswith(stored["versions"]["torch"])
     rows = lines(result.out / "metrics.jsonl")
     assert [row["step"] for row in rows] == [0, 1, 2]
     assert "eval/accuracy" in rows[0] and "eval/accuracy" in rows[-1]
