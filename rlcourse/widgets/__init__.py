@@ -1,4 +1,4 @@
-"""Views for notebooks, built on ipywidgets and matplotlib. They compute nothing themselves."""
+"""Views and other aids for notebooks. The maths that they show is the library's own."""
 
 from rlcourse.widgets.explorer import Explorer, explore
 from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
