@@ -86,7 +86,7 @@ class RewardSum:
         return scores
 
     def _call(self, reward: Reward, columns: dict[str, list[Any]]) -> list[Any]:
-        arguments = accepted_columns(reward, columns)
+        arguments = {name: list(c) for name, c in accepted_columns(reward, columns).items()}
         result = call_with_limit(lambda: reward.function(**arguments), self.timeout)
         result = result.tolist() if hasattr(result, "tolist") else result
         count = len(columns["prompts"])
@@ -120,7 +120,7 @@ def accepted_columns(reward: Reward, columns: dict[str, list[Any]]) -> dict[str,
         )
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
     wanted = columns if takes_all else [p.name for p in named if p.name in columns]
-    return {name: list(columns[name]) for name in wanted}
+    return {name: columns[name] for name in wanted}
 
 
 def _checked(score: Any) -> float | Exception | None:
