@@ -5,9 +5,9 @@ import platform
 
 
 def return_free_memory() -> None:
-    """Give up the gaps that passes of varying sizes leave, which come to half a gigabyte.
+    """Give up the gaps that passes of varying sizes leave, which come to a gigabyte or more.
 
-    The next pass pays for fresh pages, so this is for where memory is shorter than time.
+    The next pass then has to wait for fresh pages.
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -11,6 +11,7 @@ from torch import Tensor
 from rlcourse.core import Batch, Scores
 from rlcourse.train.batching import micro_batches
 from rlcourse.train.config import Config, OptimizerConfig
+from rlcourse.train.heap import return_free_memory
 from rlcourse.train.processes import Processes
 from rlcourse.train.world import World
 
@@ -67,7 +68,8 @@ class Learner:
             later = micro is not micros[-1] and hasattr(self.policy, "no_sync")
             with self.policy.no_sync() if later else nullcontext():  # type: ignore[operator]
                 yield micro
-            self.world.tidy()
+            if len(micros) > 1 or self.world.short_of_memory:  # gaps grow from pass to pass
+                return_free_memory()
 
     def backward(self, loss: Tensor) -> None:
         """Add to the gradient, undoing in advance the average over processes: we need the sum."""

@@ -19,7 +19,6 @@ from rlcourse.tasks import Problem, Task
 from rlcourse.train.config import Config
 from rlcourse.train.exam import Exam, mean_scores
 from rlcourse.train.gpus import GPU_MICRO_TOKENS
-from rlcourse.train.heap import return_free_memory
 from rlcourse.train.lm_data import check_exposure, fitting, pass_on_exposure
 from rlcourse.train.metrics import pair_margins, pair_metrics
 from rlcourse.train.processes import Processes
@@ -74,7 +73,7 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
         evaluate=evaluate,
         save=partial(save_model, policy.model, exam.chat.tokenizer),
         describe=None if recipe.supervised else partial(_describe, exam.chat),
-        tidy=return_free_memory if _is_short_of_memory(policy, processes.device) else lambda: None,
+        short_of_memory=_is_short_of_memory(policy, processes.device),
         close=exam.rollout.sampler.close,
     )
 

@@ -15,6 +15,7 @@ from rlcourse.train import checkpoints, perf
 from rlcourse.train.config import Config
 from rlcourse.train.folder import RunFolder
 from rlcourse.train.gathering import CannotLearn
+from rlcourse.train.heap import return_free_memory
 from rlcourse.train.learner import Learner
 from rlcourse.train.metrics import Metrics, Updates, sample_metrics, sample_rows
 from rlcourse.train.processes import PooledCollector, Processes
@@ -67,7 +68,8 @@ class ActiveRun:
             self.processes.reseed(self.config.seed, step, PHASES.index(name) + 1, same=same)
         start = time.perf_counter()
         yield
-        self.world.tidy()
+        if self.world.short_of_memory:
+            return_free_memory()
         perf.wait_for(self.processes.device)
         self.times[f"time/{name}"] = time.perf_counter() - start
         self.peak_gb = max(self.peak_gb, perf.peak_memory_gb(self.processes.device))

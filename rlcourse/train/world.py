@@ -24,5 +24,5 @@ class World:
     evaluate: Callable[[int, Callable[[Batch], Batch]], dict[str, float]]
     save: Callable[[Path | None], None]  # all processes call it; only the main one gets a folder
     describe: Callable[[Batch], list[dict[str, Any]]] | None = None  # rows, for samples.jsonl
-    tidy: Callable[[], None] = field(default=lambda: None)  # called between passes and phases
+    short_of_memory: bool = False  # so freed memory goes back to the system at every turn
     close: Callable[[], None] = field(default=lambda: None)
