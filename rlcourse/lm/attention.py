@@ -44,7 +44,12 @@ def hidden_states(model: Any, ids: Tensor, positions: Tensor, attend: Attend) ->
     """Run a model's backbone with `attend` in place of its attention."""
     unused = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=ids.device)  # or it builds a mask
     return model.base_model(
-        input_ids=ids, position_ids=positions, attention_mask=unused, use_cache=False, attend=attend
+        input_ids=ids,
+        position_ids=positions,
+        attention_mask=unused,
+        use_cache=False,
+        attend=attend,
+        shared={},  # for what one layer works out and the others reuse
     ).last_hidden_state
 
 
@@ -59,8 +64,7 @@ def grouped_attention(
     if not (q.is_cpu and q.dtype == torch.bfloat16) or q.shape[2] * k.shape[2] > MOST_SCORES:
         return F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
     # In bf16 on a CPU, these two products take half the time of the fused kernel.
-    scores = (q * scale).flatten(0, 1).bmm(k.flatten(0, 1).mT).unflatten(0, q.shape[:2])
-    return (scores + bias).softmax(-1).flatten(0, 1).bmm(v.flatten(0, 1)).view_as(q)
+    return ((q * scale) @ k.contiguous().mT).add_(bias).softmax(-1) @ v
 
 
 def _attention(

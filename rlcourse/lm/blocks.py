@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcourse.lm.attention import Attend
-from rlcourse.lm.products import FrozenProduct, Product
+from rlcourse.lm.products import FrozenProduct, Product, Step, product_dtype
 
 BLOCK_ARCHITECTURES = ("llama", "qwen2", "qwen3")
 
@@ -32,8 +32,10 @@ class Block(nn.Module):
         if "attend" not in options or not products:
             return super().forward(x, *args, **options)
         qkv, out, gate_and_up, down = products
-        cos, sin = options["position_embeddings"]
-        attention = partial(self._attention, cos, sin, options["attend"])
+        if not (shared := options["shared"]):
+            cos, sin = options["position_embeddings"]
+            shared["rotate"] = _rotation(cos, sin, product_dtype(x))
+        attention = partial(self._attention, shared["rotate"], options["attend"])
         x = x + out(qkv(x, partial(_norm, self.input_layernorm)), attention)
         return x + down(gate_and_up(x, partial(_norm, self.post_attention_layernorm)), self._gate)
 
@@ -54,7 +56,7 @@ class Block(nn.Module):
         plain = all(type(layer) is nn.Linear for product in products for layer in product.layers)
         return products if plain else []
 
-    def _attention(self, cos: Tensor, sin: Tensor, attend: Attend, qkv: Tensor) -> Tensor:
+    def _attention(self, rotate: Step, attend: Attend, qkv: Tensor) -> Tensor:
         own = self.self_attn
         by_head = qkv.unflatten(-1, (-1, own.head_dim)).transpose(1, 2)
         kv_heads = by_head.shape[1] // (own.num_key_value_groups + 2)
@@ -62,10 +64,8 @@ class Block(nn.Module):
         qk, v = by_head.split_with_sizes([heads + kv_heads, kv_heads], 1)
         if hasattr(own, "q_norm"):
             q, k = qk.split_with_sizes([heads, kv_heads], 1)
-            qk = torch.cat([own.q_norm(q), own.k_norm(k)], 1)
-        first, second = qk.chunk(2, -1)
-        rotated = torch.addcmul(qk * cos[:, None], torch.cat([-second, first], -1), sin[:, None])
-        q, k = rotated.to(v.dtype).split_with_sizes([heads, kv_heads], 1)
+            qk = torch.cat([own.q_norm(q), own.k_norm(k)], 1).to(v.dtype)
+        q, k = rotate(qk).split_with_sizes([heads, kv_heads], 1)
         return attend(own.layer_idx, q, k, v, own.scaling).flatten(2)
 
     def _gate(self, gate_and_up: Tensor) -> Tensor:
@@ -88,4 +88,18 @@ def _as_block(kind: type) -> type:
 
 
 def _norm(norm: Any, x: Tensor) -> Tensor:
-    return F.rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
+    """RMSNorm: weight · x / √(mean(x²) + ε)."""
+    width, eps = x.shape[-1], norm.variance_epsilon
+    if not x.is_cpu:  # a GPU has one kernel for it, and a CPU would run nine
+        return F.rms_norm(x, [width], norm.weight, eps)
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    scale = torch.full_like(length, eps).addcmul_(length, length, value=1 / width).rsqrt_()
+    return x * scale * norm.weight
+
+
+def _rotation(cos: Tensor, sin: Tensor, dtype: torch.dtype) -> Step:
+    """RoPE turns the halves (a, b) of a head into (a cos − b sin, b cos + a sin)."""
+    half = cos.shape[-1] // 2
+    sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
+    cos, sin = cos[:, None].to(dtype), sin[:, None].to(dtype)
+    return lambda x: (x * cos).addcmul_(x.roll(half, -1), sin)

@@ -3,9 +3,13 @@
 Autograd would keep every token's log-softmax in fp32, and make as much again in the backward pass.
 But each number depends on its own row of logits alone, so its slope in them is known at once,
 before the loss is. Only the slopes are kept, in the precision of the matrix products.
+
+On a CPU they are kept in strips of the vocabulary. Strips fit into memory that the process already
+has, whereas one large table would wait for fresh pages in every pass.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -14,6 +18,7 @@ from torch import Tensor, nn
 from rlcourse.lm.products import product_dtype
 
 CHUNK_LOGITS = {"cpu": 2**19, "cuda": 2**26}  # on a CPU, few enough to stay in its cache
+CPU_STRIP = 4096  # entries of the vocabulary
 
 # (logits, actions) -> a column of numbers, one a row, for each thing that is wanted
 Measure = Callable[[Tensor, Tensor], list[Tensor]]
@@ -26,24 +31,68 @@ def measure_logits(
     actions: Int[Tensor, " actions"],
 ) -> list[Float[Tensor, " actions"]]:
     """`measure(head(hidden), actions)`, with the same gradient, for a head with no bias."""
-    weight = head.weight.to(product_dtype(hidden))
-    logits = hidden.detach() @ weight.detach().T
-    size = max(CHUNK_LOGITS.get(hidden.device.type, 2**24) // len(weight), 1)
-    chunks = [slice(start, start + size) for start in range(0, max(len(logits), 1), size)]
-    if not torch.is_grad_enabled():
-        return _join([measure(logits[rows], actions[rows]) for rows in chunks])
+    hidden = hidden.to(product_dtype(hidden))
+    if torch.is_grad_enabled():
+        return list(_KeepingSlopes.apply(measure, hidden, head.weight, actions))
+    logits = _logits(hidden, head.weight)
+    return _join([measure(_rows(logits, rows), actions[rows]) for rows in _chunks(hidden, logits)])
 
-    values, slopes = [], [logits]  # the first column's slopes take the place of the logits
-    for rows in chunks:
-        chunk = logits[rows].to(torch.float32, copy=True).requires_grad_()
-        columns = measure(chunk, actions[rows])
-        values.append([column.detach() for column in columns])
-        slopes += [torch.empty_like(logits) for _ in columns[len(slopes) :]]
-        for column, slope in zip(columns, slopes, strict=True):
-            slope[rows] = torch.autograd.grad(column.sum(), chunk)[0]
-    # t = slope · W h has the number's gradient, and t − t is 0: so the sum has its value too.
-    tangents = [((slope @ weight) * hidden).sum(-1) for slope in slopes]
-    return [v + (t - t.detach()) for v, t in zip(_join(values), tangents, strict=True)]
+
+class _KeepingSlopes(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, measure: Measure, hidden: Tensor, weight: Tensor, actions: Tensor
+    ) -> tuple[Tensor, ...]:
+        logits = _logits(hidden, weight)
+        values, slopes = [], [logits]  # the first column's slopes take the place of the logits
+        for rows in _chunks(hidden, logits):
+            with torch.enable_grad():
+                chunk = _rows(logits, rows).requires_grad_()
+                columns = measure(chunk, actions[rows])
+                found = [torch.autograd.grad(column.sum(), chunk)[0] for column in columns]
+            values.append([column.detach() for column in columns])
+            slopes += [[*map(torch.empty_like, logits)] for _ in columns[len(slopes) :]]
+            for strips, slope in zip(slopes, found, strict=True):
+                for strip, part in zip(strips, slope.split(logits[0].shape[1], 1), strict=True):
+                    strip[rows] = part
+        ctx.save_for_backward(hidden, weight, *(strip for strips in slopes for strip in strips))
+        return tuple(_join(values))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, weight, *strips = ctx.saved_tensors
+        slopes, trained = iter(strips), ctx.needs_input_grad[2]
+        d_hidden = torch.zeros_like(hidden, dtype=torch.float32)
+        d_weight = torch.zeros_like(weight) if trained else None
+        # logits = h Wᵀ, so a column with gradient g gives dh = g · slope W and dW = slopeᵀ (g · h).
+        for g in (grad[:, None] for grad in grads):
+            weighted = (g * hidden).to(hidden.dtype)
+            for part, slope in zip(_strips(weight), slopes, strict=False):
+                d_hidden.addcmul_(g, slope @ weight[part].to(hidden.dtype))
+                if d_weight is not None:
+                    d_weight[part].add_(slope.T @ weighted)
+        return None, d_hidden, d_weight, None
+
+
+def _strips(weight: Tensor) -> list[slice]:
+    return _slices(len(weight), CPU_STRIP if weight.is_cpu else len(weight))
+
+
+def _logits(hidden: Tensor, weight: Tensor) -> list[Tensor]:
+    return [hidden @ weight[part].to(hidden.dtype).T for part in _strips(weight)]
+
+
+def _chunks(hidden: Tensor, logits: list[Tensor]) -> list[slice]:
+    vocabulary = sum(strip.shape[1] for strip in logits)
+    return _slices(len(hidden), max(CHUNK_LOGITS.get(hidden.device.type, 2**24) // vocabulary, 1))
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, max(count, 1), size)]
+
+
+def _rows(logits: list[Tensor], rows: slice) -> Tensor:
+    return torch.cat([strip[rows] for strip in logits], 1).float()
 
 
 def _join(chunks: list[list[Tensor]]) -> list[Tensor]:

@@ -15,6 +15,7 @@ from rlcourse.errors import UserError, first_line
 from rlcourse.hub import hub_is_reachable
 from rlcourse.lm.attention import ATTENTION, why_not_fast
 from rlcourse.lm.blocks import use_blocks
+from rlcourse.lm.products import limit_kernel_caches
 
 log = logging.getLogger(__name__)
 LARGE_MODEL = 10_000_000  # parameters; with fewer, the time goes to Python and not to arithmetic
@@ -102,6 +103,7 @@ def compute_dtype(precision: str, device: torch.device, parameters: int) -> torc
 
 
 def _load_model(kind: Any, path: str | Path, config: Any, fast: bool) -> Any:
+    limit_kernel_caches()
     # Dropout would make the first ratio differ from 1. Zero it: model.eval() would also turn
     # gradient checkpointing off.
     for name, value in config.to_dict().items():

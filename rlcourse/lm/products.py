@@ -1,5 +1,6 @@
 """Linear layers that share an input, as one matrix product whose outputs lie side by side."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,12 +12,14 @@ from torch import Tensor, nn
 Step = Callable[[Tensor], Tensor]
 
 FEWEST_TO_PREPACK = 100_000  # weights; with fewer, a call to oneDNN costs more than it saves
+KERNELS_KEPT = 128  # more than a pass needs
 
 
 class Product(NamedTuple):
     """`product(x, before)` is the layers' output for `before(x)`, and keeps only `x` for later.
 
-    The backward pass does `before` again, so that should be cheap. It may use the weights `also`.
+    `x` is kept in the product's precision. The backward pass does `before` again, so that should
+    be cheap. It may use the weights `also`.
     """
 
     layers: Sequence[nn.Linear]
@@ -54,21 +57,32 @@ def product_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
+def limit_kernel_caches() -> None:
+    """oneDNN compiles a kernel of 0.6 MB for each new shape, and every pass has new shapes.
+
+    It would keep 1,024 of them, and so would torch. Both read these settings at their first use.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, str(KERNELS_KEPT))
+
+
 class _Recomputing(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, layers: Sequence[nn.Linear], before: Step, x: Tensor, *trained: Tensor
     ) -> Tensor:
-        ctx.save_for_backward(x)
-        ctx.layers, ctx.before, ctx.trained, ctx.dtype = layers, before, trained, product_dtype(x)
-        return F.linear(before(x).to(ctx.dtype), *_joined(layers, ctx.dtype))
+        dtype = product_dtype(x)
+        ctx.save_for_backward(x.to(dtype))
+        ctx.layers, ctx.before, ctx.trained, ctx.x_dtype = layers, before, trained, x.dtype
+        return F.linear(before(x).to(dtype), *_joined(layers, dtype))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        x, dy = ctx.saved_tensors[0].detach().requires_grad_(), grads[0].flatten(0, -2)
+        x = ctx.saved_tensors[0].detach().to(ctx.x_dtype).requires_grad_()
+        dy = grads[0].flatten(0, -2)
         with torch.enable_grad():
-            h = ctx.before(x).to(ctx.dtype).flatten(0, -2)
-            weight, bias = _joined(ctx.layers, ctx.dtype)
+            h = ctx.before(x).to(dy.dtype).flatten(0, -2)
+            weight, bias = _joined(ctx.layers, dy.dtype)
         # y = h Wᵀ + b, so dh = dy W, dW = dyᵀ h and db = Σ dy. Autograd takes it from there.
         known = [(h, dy @ weight)]
         known += [(weight, dy.T @ h)] if weight.requires_grad else []

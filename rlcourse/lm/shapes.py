@@ -32,9 +32,9 @@ class ModelShape:
     def activation_bytes(self, width: int, *, fast: bool, checkpointing: bool) -> int:
         """What the layers keep of one token for the backward pass, at `width` bytes a number."""
         layer = width * (16 * self.hidden + 4 * self.intermediate)  # transformers' own, roughly
-        if fast and self.blocks:  # the residual stream twice, in fp32, and two products' outputs
+        if fast and self.blocks:  # the residual stream twice, and two products' outputs
             qkv = (self.heads + 2 * self.kv_heads) * self.head_dim
-            layer = 8 * self.hidden + width * (qkv + 2 * self.intermediate)
+            layer = width * (2 * self.hidden + qkv + 2 * self.intermediate)
         return self.layers * 4 * self.hidden + layer if checkpointing else self.layers * layer
 
     def lora_parameters(self, rank: int) -> int:

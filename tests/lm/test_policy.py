@@ -1,5 +1,7 @@
 """Scoring, fast and plain, against transformers run on one unpadded row at a time."""
 
+import os
+
 import pytest
 import torch
 import transformers as hf
@@ -47,6 +49,7 @@ def row_by_row(model):
 )
 def test_log_probs_entropy_and_gradients(model_folder, monkeypatch, name, fast):
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1000)  # three tokens a chunk
+    monkeypatch.setattr(head, "CPU_STRIP", 100)  # and a last strip that is narrower
     monkeypatch.setattr(packed, "SMALLEST_TABLE", 2)  # several tables
     peer = hf.AutoModelForCausalLM.from_pretrained(model_folder(name)).eval()
     policy = lm.LMPolicy(lm.load_causal_lm(model_folder(name), fast=fast), temperature=0.7)
@@ -55,6 +58,14 @@ def test_log_probs_entropy_and_gradients(model_folder, monkeypatch, name, fast):
     assert_close((scores.logp, scores.entropy), (logp, entropy))
     ours = gradient(policy, (WEIGHTS * (scores.logp + scores.entropy)).sum())
     assert relative(ours, gradient(peer, (WEIGHTS * (logp + entropy)).sum())) < 1e-5
+
+
+def test_a_frozen_head_passes_the_gradient_on(model_folder):
+    peer = hf.AutoModelForCausalLM.from_pretrained(model_folder("qwen2")).eval()
+    policy = lm.LMPolicy(lm.load_causal_lm(model_folder("qwen2")), temperature=0.7)
+    policy.model.lm_head.requires_grad_(False)
+    ours = gradient(policy.model.model, (WEIGHTS * policy(BATCH).logp).sum())
+    assert relative(ours, gradient(peer.model, (WEIGHTS * row_by_row(peer)[0]).sum())) < 1e-5
 
 
 @pytest.mark.parametrize("name", FAST)
@@ -82,6 +93,14 @@ def test_a_block_keeps_what_the_planner_counts(model_folder, dtype):
     (few, counted_few), (many, counted_many) = stored(2), stored(3)
     tokens = (6 + 2 + 0) + (2 + 6 + 1)  # each prompt once, and no response's last token
     assert many - few == tokens * (counted_many - counted_few)
+
+
+def test_loading_limits_the_kernel_caches_unless_the_user_has(model_folder, monkeypatch):
+    monkeypatch.delenv("LRU_CACHE_CAPACITY", raising=False)
+    monkeypatch.setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "5000")
+    lm.load_causal_lm(model_folder("llama"))
+    assert int(os.environ["LRU_CACHE_CAPACITY"]) < 1024
+    assert os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "5000"
 
 
 def test_one_long_row_does_not_pad_the_others():
