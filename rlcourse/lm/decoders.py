@@ -67,10 +67,14 @@ class PlainDecoder:
 
 
 class FastDecoder:
-    """Reads each distinct prompt, and their common start, once. Its cache has room to spare."""
+    """Reads each distinct prompt, and their common start, once; then up to `max_tokens` more.
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        self.model, self.device = model, device
+    Each layer's cache grows within a store of its final size. Ever larger tensors would leave
+    twice the cache's size in gaps in the heap.
+    """
+
+    def __init__(self, model: Any, device: torch.device, max_tokens: int) -> None:
+        self.model, self.device, self.max_tokens = model, device, max_tokens
         self.head = model.get_output_embeddings()
 
     def start(self, prompts: Sequence[Sequence[int]]) -> Logits:
@@ -80,10 +84,14 @@ class FastDecoder:
         packed = Packed(_as_batch([list(prompt) for prompt in distinct]).to(self.device))
         context = packed.context[owner]
         self.length = context.shape[1]
+        self.stores: list[Tensor] = []
         self.cache: list[Float[Tensor, "2 rows kv_heads room d"]] = []
 
         def prefill(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-            self.cache.append(torch.stack([look_up(x[0].transpose(0, 1), context) for x in (k, v)]))
+            read = torch.stack([look_up(x[0].transpose(0, 1), context) for x in (k, v)])
+            longest = self.length + self.max_tokens + ROOM
+            self.stores.append(read.new_empty(read.numel() // self.length * longest))
+            self.cache.append(self._store(layer, read))
             return packed.attend(layer, q, k, v, scale)
 
         hidden = packed.hidden(self.model, prefill)
@@ -98,7 +106,7 @@ class FastDecoder:
             more = ROOM - self.length % ROOM
             self.bias = F.pad(self.bias, (0, more), value=-torch.inf)
             for layer, cached in enumerate(self.cache):
-                self.cache[layer] = F.pad(cached, (0, 0, 0, more))
+                self.cache[layer] = self._store(layer, F.pad(cached, (0, 0, 0, more)))
         self.bias[..., self.length] = 0
         hidden = hidden_states(self.model, tokens[:, None], self.position, self._attend)
         self.position, self.length = self.position + 1, self.length + 1
@@ -117,6 +125,9 @@ class FastDecoder:
         order = [moved.get(i, i) for i in range(len(rows))]
         self.position, self.bias = self.position[order], self.bias[order]
         return order
+
+    def _store(self, layer: int, cached: Tensor) -> Tensor:
+        return self.stores[layer][: cached.numel()].view(cached.shape).copy_(cached)
 
     def _attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         keys, values = self.cache[layer].unbind()

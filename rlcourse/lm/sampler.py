@@ -91,7 +91,8 @@ class TorchSampler:
             raise RuntimeError("The sampler has no weights: call sync(policy) first.")
         if not prompts:
             return []
-        kind = FastDecoder if is_fast(self.copy.model) else PlainDecoder
+        fast = partial(FastDecoder, max_tokens=max(max_tokens))
+        kind = fast if is_fast(self.copy.model) else PlainDecoder
         decoder = partial(kind, self.copy.model, self.copy.device)
         size = self.batch_size or _rows_that_fit(
             self.copy, max(map(len, prompts)) + max(max_tokens)
