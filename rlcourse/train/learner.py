@@ -68,7 +68,7 @@ class Learner:
             later = micro is not micros[-1] and hasattr(self.policy, "no_sync")
             with self.policy.no_sync() if later else nullcontext():  # type: ignore[operator]
                 yield micro
-            if len(micros) > 1 or self.world.short_of_memory:  # gaps grow from pass to pass
+            if self.world.short_of_memory:
                 return_free_memory()
 
     def backward(self, loss: Tensor) -> None:
@@ -104,7 +104,7 @@ class Learner:
         shares = micro_batches(
             batch,
             rows,
-            budget=self.config.batch.micro_tokens or self.world.micro_tokens,
+            budget=self.config.batch.micro_tokens or self._default_budget(batch, rows),
             processes=self.processes.count,
             shares_prompts=self.world.policy.shares_prompts,
             whole_groups=paired,
@@ -118,6 +118,10 @@ class Learner:
                 part = part.replace(loss_mask=torch.zeros_like(part.loss_mask))
             micros.append(Micro(mine, part.to(self.processes.device), self._tokens(part)))
         return micros
+
+    def _default_budget(self, batch: Batch, rows: list[int]) -> int:
+        usual, lone = self.world.micro_tokens, self.world.lone_tokens
+        return lone if usual < lone and self._tokens(batch[rows]) <= lone else usual
 
     def _tokens(self, batch: Batch) -> int:
         tokens = int(batch.size.sum())

@@ -24,8 +24,7 @@ from rlcourse.train.metrics import pair_margins, pair_metrics
 from rlcourse.train.processes import Processes
 from rlcourse.train.world import Scorer, World
 
-# fp32 is for laptops, which have little memory. In bf16 every pass casts the weights, so fewer pay.
-CPU_ACTIVATION_BYTES = {torch.float32: 2**29, torch.bfloat16: 1.2e9}
+CPU_ACTIVATION_BYTES = 2**29  # what a pass may keep for its backward pass, beside the gradients
 
 
 def lm_world(config: Config, task: Task, processes: Processes, functions: Functions) -> World:
@@ -64,12 +63,14 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
         results |= {"problems": len(problems)} if problems else {}
         return {f"eval/{name}": value for name, value in results.items()}
 
+    micro_tokens, lone_tokens = _budgets(policy, config, processes.device)
     return World(
         policy=policy,
         collector=written if recipe.supervised else sampled,
         reference=_reference(config, policy, processes) if recipe.needs_reference else None,
         max_length=config.sampler.max_tokens,
-        micro_tokens=_micro_tokens(policy, config, processes.device),
+        micro_tokens=micro_tokens,
+        lone_tokens=lone_tokens,
         evaluate=evaluate,
         save=partial(save_model, policy.model, exam.chat.tokenizer),
         describe=None if recipe.supervised else partial(_describe, exam.chat),
@@ -205,17 +206,22 @@ def _written_results(batch: Batch, config: Config) -> dict[str, float]:
     }
 
 
-def _micro_tokens(policy: Any, config: Config, device: torch.device) -> int:
-    """On a CPU, as many tokens as keep what is stored for the backward pass within a budget."""
+def _budgets(policy: Any, config: Config, device: torch.device) -> tuple[int, int]:
+    """The tokens in one of several passes, and in a lone pass.
+
+    A lone pass makes gradients only as it frees activations, so it may use their memory too. The
+    peak is then about the same for any size of batch.
+    """
     if device.type == "cuda":
-        return GPU_MICRO_TOKENS
+        return GPU_MICRO_TOKENS, GPU_MICRO_TOKENS
     shape, width, model = shape_of(policy.model), policy.dtype.itemsize, config.model
     fast = policy.shares_prompts
     layers = shape.activation_bytes(
         width, fast=fast and not model.lora, checkpointing=model.gradient_checkpointing
     )
     token = layers * (1 + config.recipe.needs_critic) + shape.vocabulary * (width if fast else 12)
-    return max(int(CPU_ACTIVATION_BYTES[policy.dtype] / token), 256)
+    gradients = sum(p.nbytes for p in policy.parameters() if p.requires_grad)
+    return max(CPU_ACTIVATION_BYTES // token, 256), (CPU_ACTIVATION_BYTES + gradients) // token
 
 
 def _is_short_of_memory(policy: Any, device: torch.device) -> bool:

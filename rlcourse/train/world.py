@@ -24,5 +24,6 @@ class World:
     evaluate: Callable[[int, Callable[[Batch], Batch]], dict[str, float]]
     save: Callable[[Path | None], None]  # all processes call it; only the main one gets a folder
     describe: Callable[[Batch], list[dict[str, Any]]] | None = None  # rows, for samples.jsonl
+    lone_tokens: int = 0  # a larger budget, for a pass that is the only one
     short_of_memory: bool = False  # so freed memory goes back to the system at every turn
     close: Callable[[], None] = field(default=lambda: None)

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 from rlcourse import lm
 from rlcourse.core import Batch, Scores
-from rlcourse.train import RECIPES, Recipe
+from rlcourse.train import RECIPES, Recipe, load_config
 from rlcourse.train.batching import micro_batches
+from rlcourse.train.learner import Learner
+from rlcourse.train.processes import Processes
+from rlcourse.train.world import World
 from tests.train.helpers import LIMIT, fixed_batch, relative, update_gradient
 
 
@@ -64,6 +67,19 @@ def test_a_batch_with_nothing_to_learn_gives_zero_gradients(tiny):
     batch = fixed_batch()
     assert not gradient_of(tiny, "grpo", batch.replace(rewards=0 * batch.rewards)).any()
     assert not gradient_of(tiny, "dapo", batch.replace(truncated=batch.truncated | True)).any()
+
+
+@pytest.mark.parametrize(
+    ("lone_tokens", "micro_tokens", "alone"), [(67, None, True), (66, None, False), (67, 20, False)]
+)
+def test_only_a_lone_pass_gets_the_larger_budget(tiny, lone_tokens, micro_tokens, alone):
+    policy, batch = lm.LMPolicy(lm.load_causal_lm(tiny)), fixed_batch()  # 58 + 9 prompt tokens
+    config = load_config("arithmetic-grpo", batch={"micro_tokens": micro_tokens})
+    world = World(policy, None, None, LIMIT, 20, None, None, lone_tokens=lone_tokens)
+    learner = Learner(world, config, Processes(config))
+    sizes = [micro.tokens for micro in learner.micro_batches(batch, torch.arange(12))]
+    assert sizes == [67] if alone else max(sizes) <= 20
+    assert [micro.rows for micro in learner.micro_batches(batch, torch.arange(0))] == [[]]
 
 
 def test_nan_scores_under_the_mask_reach_no_gradient():
