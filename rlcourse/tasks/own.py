@@ -68,7 +68,7 @@ class Columns:
 
 def own_task(
     path: str,
-    layout: Columns,
+    columns: Columns,
     *,
     held_out: float = 0.1,
     test_path: str | None = None,
@@ -78,12 +78,12 @@ def own_task(
 
     With no test data, `held_out` (a share below 1, or a count) of the prompts is held out.
     """
-    splits = _read(path, layout, subset)
+    splits = _read(path, columns, subset)
     if test_path:
-        given = _read(test_path, layout, subset)
+        given = _read(test_path, columns, subset)
         splits["test"] = given.get("test", given["train"])
-    train = [layout.problem(row) for row in splits["train"]]
-    test = [layout.problem(row) for row in splits.get("test", splits.get("validation", []))]
+    train = [columns.problem(row) for row in splits["train"]]
+    test = [columns.problem(row) for row in splits.get("test", splits.get("validation", []))]
     if test:
         clean = without(train, test)
         if len(clean) < len(train):
@@ -97,9 +97,9 @@ def own_task(
     return Task(Path(path).name, train, test)
 
 
-def _read(path: str, layout: Columns, subset: str | None) -> dict[str, list[Row]]:
+def _read(path: str, columns: Columns, subset: str | None) -> dict[str, list[Row]]:
     source, names = Path(path), ("train", "test", "validation")
-    known = [*layout.prompt_columns, "chosen"]
+    known = [*columns.prompt_columns, "chosen"]
     if source.is_file():
         return {"train": read_rows(source, known_columns=known)}
     if source.is_dir():

@@ -46,14 +46,14 @@ class Exam:
         self.chat = self._chat(config.model.path, tools)
 
         sources = config.reward_sources(task.rewards)
-        self.training = self._reward_sum([self._reward(source) for source in sources])
+        self.training = self._reward_sum([self._load_reward(source) for source in sources])
         measures = {name: RewardSource(function=f) for name, f in task.metrics.items()}
         own_data = config.data.path not in TASKS and config.data.task is None
         self.marked_by_reward = own_data and bool(config.reward.functions)
         measures = {} if self.marked_by_reward else measures
         measures |= {"judge": config.eval.judge} if config.eval.judge else {}
         self.measures = self._reward_sum(
-            [self._reward(s)._replace(name=n) for n, s in measures.items()]
+            [self._load_reward(s)._replace(name=n) for n, s in measures.items()]
         )
         self.rollout = Rollout(
             self.chat,
@@ -180,7 +180,7 @@ class Exam:
         ]
         return RewardSum(unique, self.config.reward.timeout, self.config.reward.on_failure)
 
-    def _reward(self, source: RewardSource) -> Reward:
+    def _load_reward(self, source: RewardSource) -> Reward:
         if source.function is not None:
             function = load_function(source.function, BUILT_IN_REWARDS)
             return Reward(source.function.rpartition(":")[2], function, source.weight)

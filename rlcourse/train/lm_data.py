@@ -25,9 +25,9 @@ def config_task(config: Config) -> Task:
         path = data.path or ""
         if not Path(path).exists() and "." not in path and len(Path(path).parts) == 1:
             load_task(path)  # raises, and suggests the task that was meant
-        layout = Columns(data.prompt_column, data.answer_column, data.completion_column, needs)
+        columns = Columns(data.prompt_column, data.answer_column, data.completion_column, needs)
         return own_task(
-            path, layout, held_out=data.held_out, test_path=data.test_path, subset=data.subset
+            path, columns, held_out=data.held_out, test_path=data.test_path, subset=data.subset
         )
     if config.recipe.supervised and needs[0] not in task.train[0].columns:
         raise UserError(f'{config.recipe.name} needs a "{needs[0]}", which {task.name} lacks.')
