@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -97,9 +97,8 @@ class Job:
 
     def with_models(self, config: Config, folder: RunFolder) -> Config:
         """Make the models that `tiny` and `stage:NAME` stand for."""
-        return with_model_paths(
-            config, stage=partial(self._stage, config), tiny=partial(self._tiny, config, folder)
-        )
+        stage = cache(partial(self._stage, config))  # a critic and a reward may name the same one
+        return with_model_paths(config, stage=stage, tiny=partial(self._tiny, config, folder))
 
     def _train(self, config: Config, task: Task | None, folder: RunFolder) -> Result:
         from rlcourse.runs.curves import save_curves
