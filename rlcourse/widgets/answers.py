@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rlcourse import lm
+from rlcourse.lm.loading import compute_dtype
 from rlcourse.tasks import Problem
 
 __all__ = ["sample_answers", "score_answers"]
@@ -23,11 +24,13 @@ def sample_answers(
 ) -> list[str]:
     """One answer to each problem, the same at every call. Temperature 0 is greedy.
 
-    With `prefill`, each answer goes on from its problem's `prefill` text.
+    With `prefill`, each answer goes on from its problem's `prefill` text. The precision is the
+    trainer's default, so that the answers are those that a run evaluated.
     """
-    chat = lm.Chat.load(model)
+    chat, loaded = lm.Chat.load(model), lm.load_causal_lm(model)
+    dtype = compute_dtype("auto", loaded.device, loaded.num_parameters())
     sampler = lm.TorchSampler(chat)
-    sampler.sync(lm.LMPolicy(lm.load_causal_lm(model)))
+    sampler.sync(lm.LMPolicy(loaded, dtype=dtype))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         rows = lm.Rollout(chat, sampler, max_tokens)(
