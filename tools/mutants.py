@@ -20,6 +20,7 @@ from rlcourse.grading.catalogue import select
 from rlcourse.grading.judge import Trial
 from rlcourse.grading.source import needs
 from rlcourse.grading.spec import Exercise, Function
+from rlcourse.usercode.calls import TimeUp
 
 OTHER_OPERATORS: dict[type, list[Any]] = {
     ast.Add: [ast.Sub],
@@ -127,9 +128,8 @@ def survivors(exercise: Exercise, seed: str) -> tuple[list[str], int]:
             for case, right in zip(cases, expected, strict=True)
         )
         try:
-            with guard.time_limit(1):
-                return not any(trial.fault for trial in trials)
-        except guard.TimeUp:
+            return not guard.within(1, lambda: any(trial.fault for trial in trials))
+        except TimeUp:
             return False
 
     tried = list(mutants(exercise.solution))

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from rlcourse.grading.judge import blank, judge
 from rlcourse.grading.results import CheckResult
 from rlcourse.grading.spec import Exercise, Function
 from rlcourse.text import decoded, read_text
+from rlcourse.usercode.calls import TimeUp
 from rlcourse.usercode.modules import run_source
 from rlcourse.workspace import MAX_FILE_BYTES, editions, renumbering
 
@@ -30,7 +32,7 @@ class Answers:
             return replace(result, message=f"There is no file {exercise.file}. {remedy}")
         if isinstance(error := self._load(path), BaseException):
             message = guard.explain(error, str(path))
-            if isinstance(error, guard.TimeUp):
+            if isinstance(error, TimeUp):
                 return replace(result, status="timeout", message=message)
             return replace(result, status="error", message=message)
         if (answer := self.function(exercise)) is None:
@@ -48,11 +50,12 @@ class Answers:
         if path not in self._loaded:
             search_path, sys.path = sys.path, [*sys.path, str(self.folder)]
             try:
-                with guard.time_limit(self.seconds), guard.unattended():
-                    # A byte that is not UTF-8, in a comment, must not cost a learner the marks.
-                    text = decoded(_within_limit(path).read_bytes(), errors="replace")
-                    self._loaded[path] = vars(run_source(text, str(path), f"answers.{path.stem}"))
-            except (Exception, SystemExit, guard.TimeUp) as error:
+                # A byte that is not UTF-8, in a comment, must not cost a learner the marks.
+                text = decoded(_within_limit(path).read_bytes(), errors="replace")
+                run = partial(run_source, text, str(path), f"answers.{path.stem}")
+                with guard.unattended():
+                    self._loaded[path] = vars(guard.within(self.seconds, run))
+            except (Exception, SystemExit) as error:
                 self._loaded[path] = error
             finally:
                 sys.path = search_path

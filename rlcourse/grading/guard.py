@@ -1,14 +1,13 @@
 """Run a learner's code in this process, and survive its loops, prints, prompts and exits."""
 
 import builtins
-import ctypes
 import io
 import sys
 import threading
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import takewhile
 from pathlib import Path
@@ -16,14 +15,11 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from rlcourse.errors import first_line
+from rlcourse.usercode.calls import Deadline, TimeUp, call_in_place
 
-SECONDS = 5.0  # of processor time for one exercise, so that a busy machine fails nobody
+SECONDS = 5.0  # of processor time for one exercise
 WAITING_SECONDS = 20  # more than that by the clock, for code that sleeps
 _KEPT_OUTPUT = 1000
-
-
-class TimeUp(BaseException):
-    """Raised inside code that has run too long. `except Exception` does not catch it."""
 
 
 class Printed(io.TextIOBase):
@@ -36,35 +32,35 @@ class Printed(io.TextIOBase):
         return len(text)
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise `TimeUp` in this thread when the time is spent. Unlike an alarm, works on Windows."""
-    thread, done = threading.get_ident(), threading.Event()
-    late = time.monotonic() + seconds + WAITING_SECONDS
+class ProcessorDeadline(Deadline):
+    """Counts processor time, so that a busy machine fails nobody, and leaves imports out."""
 
-    def watch() -> None:
-        used, before = 0.0, time.process_time()
-        while not done.wait(0.1):
-            now = time.process_time()
-            used, before = used + (0 if _is_importing(thread) else now - before), now
-            if used > seconds or time.monotonic() > late:
-                interrupt = ctypes.pythonapi.PyThreadState_SetAsyncExc
-                interrupt(ctypes.c_ulong(thread), ctypes.py_object(TimeUp))
-                done.wait(1)  # and then again, in case it was caught
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.end += WAITING_SECONDS
+        self.thread = threading.get_ident()
+        self.last_look = time.process_time()
+        self.processor_end = self.last_look + seconds
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
+    def left(self) -> float:
+        """The seconds until either clock runs out."""
+        now = time.process_time()
+        if _is_importing(self.thread):
+            self.processor_end += now - self.last_look
+        self.last_look = now
+        return min(max(self.processor_end - now, 0), super().left())
+
+
+def within(seconds: float, call: Callable[[], Any]) -> Any:
+    """The result of a call, or `TimeUp` once it has had that much processor time."""
+    return call_in_place(call, ProcessorDeadline(seconds))
 
 
 def _is_importing(thread: int) -> bool:
     """Imports are free: the first use of `torch.optim` alone takes seconds."""
     frames = traceback.walk_stack(sys._current_frames()[thread])
-    outwards = (f.f_code.co_filename for f, _ in frames if f.f_code.co_filename != __file__)
+    files = (frame.f_code.co_filename for frame, _ in frames)
+    outwards = (name for name in files if name != __file__)
     within_answer = takewhile(lambda name: Path(name).parent != Path(__file__).parent, outwards)
     return any(name.startswith("<frozen importlib") for name in within_answer)
 
@@ -115,6 +111,7 @@ def explain(error: BaseException, filename: str) -> str:
     """What went wrong and at which of the learner's lines, with no traceback."""
     if isinstance(error, TimeUp):
         what = "still running when its time was up. Is this an endless loop?"
+        error = error.__cause__ or error
     elif isinstance(error, SystemExit):
         what = "the code exits. Return a value instead."
     elif isinstance(error, SyntaxError):

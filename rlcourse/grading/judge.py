@@ -14,6 +14,7 @@ from rlcourse.grading.behaviour import Behaviour, Fault, form_fault, gradient_fa
 from rlcourse.grading.results import CheckResult, Status
 from rlcourse.grading.source import is_stub, statements
 from rlcourse.grading.spec import Call, Case, Caught, Exercise, Function, Mistake
+from rlcourse.usercode.calls import TimeUp
 
 PARTIAL_CREDIT = 0.75  # the most that an answer can earn without passing
 
@@ -81,9 +82,9 @@ def judge(
     cases = exercise.cases(seed)
     banned = [f.__code__ for f in (exercise.solution, *exercise.forbidden)]
     try:
-        with guard.time_limit(seconds), guard.noting_calls(banned) as called:
-            seen = [observe(exercise, answer, case) for case in cases]
-    except guard.TimeUp as error:
+        with guard.noting_calls(banned) as called:
+            seen = guard.within(seconds, lambda: [observe(exercise, answer, c) for c in cases])
+    except TimeUp as error:
         return replace(result, status="timeout", message=guard.explain(error, _filename(answer)))
     if called:
         message = f"You call the library's own {called[0]}, which is what you are asked to write."
@@ -97,9 +98,9 @@ def _judge_by_goal(
     result, filename, threads = blank(exercise), _filename(answer), torch.get_num_threads()
     torch.set_num_threads(1)  # idle threads would use the time up
     try:
-        with guard.time_limit(seconds), guard.unattended(), torch.enable_grad():
-            reached, message = goal(answer, seed)
-    except guard.TimeUp as error:
+        with guard.unattended(), torch.enable_grad():
+            reached, message = guard.within(seconds, lambda: goal(answer, seed))
+    except TimeUp as error:
         return replace(result, status="timeout", message=guard.explain(error, filename))
     except Caught as mistake:
         return replace(result, status="failed", mistake=mistake.name, message=mistake.message)

@@ -1,9 +1,12 @@
-"""Calling a user's function, plain or async, with a time limit."""
+"""Calling a user's function, plain or async, with a time limit.
 
-import _thread
+This is the one way in which the library cuts short code that runs in its own process.
+"""
+
 import asyncio
 import ctypes
 import inspect
+import math
 import signal
 import threading
 import time
@@ -13,8 +16,7 @@ from functools import cache
 from typing import Any
 
 # Not SIGALRM: Windows lacks it, and reward functions set alarms of their own.
-POSIX = hasattr(signal, "SIGVTALRM")
-INTERRUPT = getattr(signal, "SIGVTALRM" if POSIX else "SIGBREAK")
+HAS_SIGNAL = hasattr(signal, "SIGVTALRM")
 AGAIN = 0.1  # seconds between interruptions
 _starting = threading.Lock()
 
@@ -44,18 +46,26 @@ class _Allowance:
 ALLOWANCE = _Allowance()
 
 
-class _Deadline:
-    def __init__(self, seconds: float, *, extendable: bool) -> None:
-        self.seconds, self.extendable = seconds, extendable
-        self.end, self.allowed_before = time.monotonic() + seconds, ALLOWANCE.seconds
+class Deadline:
+    """The moment `seconds` from now, or never if that is None.
+
+    An `extendable` one moves on by the time of each sandboxed program that hangs meanwhile, as
+    that is the program's fault and not the caller's.
+    """
+
+    def __init__(self, seconds: float | None, *, extendable: bool = False) -> None:
+        self.seconds = math.inf if seconds is None else seconds
+        self.end = time.monotonic() + self.seconds
+        self.extendable, self.allowed_before = extendable, ALLOWANCE.seconds
 
     def left(self) -> float:
+        """The seconds until then, or 0 if it has passed."""
         extension = max(ALLOWANCE.seconds - self.allowed_before, 0) if self.extendable else 0
         return max(self.end + extension - time.monotonic(), 0)
 
     def is_met_by(self, outcome: Future[Any]) -> bool:
         """Wait for the outcome, and say whether it came in time."""
-        while not wait([outcome], self.left()).done:
+        while not wait([outcome], min(self.left(), threading.TIMEOUT_MAX)).done:
             if not self.left():
                 return False
         return True
@@ -68,15 +78,14 @@ def call_with_limit(
 
     From the main thread a plain call runs in place, so it may use signals. Async calls all run on
     one lasting event loop, so they may keep a semaphore or a client. Compiled code that never
-    returns to Python cannot be cut short. An `extendable` limit grows by the time of each
-    sandboxed program that hangs meanwhile, as that is the program's fault and not the caller's.
+    returns to Python cannot be cut short.
     """
-    deadline = None if seconds is None else _Deadline(seconds, extendable=extendable)
+    deadline = Deadline(seconds, extendable=extendable)
     try:
-        if deadline is None:
+        if seconds is None:
             result = call()
         elif threading.current_thread() is threading.main_thread():
-            result = _in_place(call, deadline)
+            result = call_in_place(call, deadline)
         else:
             result = _in_thread(call, deadline)
         if not inspect.isawaitable(result):
@@ -86,51 +95,56 @@ def call_with_limit(
         raise RuntimeError("it called sys.exit") from None
 
 
-def _in_place(call: Callable[[], Any], deadline: _Deadline) -> Any:
-    """A signal ends the call, and comes again in case the function catches everything."""
-    finished, running = threading.Event(), True
+def call_in_place(call: Callable[[], Any], deadline: Deadline) -> Any:
+    """The result of a plain call in this thread, or a `TimeUp` whose cause shows where it was.
 
-    def interrupt(*_: object) -> None:
+    The interruption comes again and again, in case the function catches everything. In the main
+    thread it is a signal, which also ends a sleep or a wait for a socket.
+    """
+    thread, finished = threading.current_thread(), threading.Event()
+    by_signal = HAS_SIGNAL and thread is threading.main_thread()
+    running, interruption = True, None
+
+    def on_signal(*_: object) -> None:
         if running and not deadline.left():
             raise _Interrupted
 
     def watch() -> None:
-        while not finished.wait(max(deadline.left(), AGAIN)):
-            if POSIX:  # this also ends a sleep or a wait for a socket
-                signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT)
-            else:
-                _thread.interrupt_main(INTERRUPT)
+        while not finished.wait(AGAIN):
+            if deadline.left():
+                continue
+            if by_signal:
+                signal.pthread_kill(thread.ident or 0, signal.SIGVTALRM)
+            elif running:
+                _interrupt(thread)
 
-    watcher, previous = (
-        threading.Thread(target=watch, daemon=True),
-        signal.signal(INTERRUPT, interrupt),
-    )
+    watcher = threading.Thread(target=watch, daemon=True)
+    if by_signal:
+        previous = signal.signal(signal.SIGVTALRM, on_signal)
     watcher.start()
     try:
         try:
-            _cpu_alarm(deadline.seconds)  # a runaway regular expression lets no other thread run
+            if by_signal:  # a runaway regular expression lets no other thread run
+                signal.setitimer(signal.ITIMER_VIRTUAL, deadline.seconds, AGAIN)
             result = call()
         finally:
             running = False
-    except _Interrupted:
-        pass
+    except _Interrupted as error:
+        interruption = error
     finally:
         expired = not deadline.left()
-        _cpu_alarm(0)
+        if by_signal:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         finished.set()
         watcher.join()
-        signal.signal(INTERRUPT, previous or signal.SIG_DFL)
-    if expired:
-        raise TimeUp(deadline.seconds)
+        if by_signal:
+            signal.signal(signal.SIGVTALRM, previous or signal.SIG_DFL)
+    if expired or interruption:
+        raise TimeUp(deadline.seconds) from interruption
     return result
 
 
-def _cpu_alarm(seconds: float) -> None:
-    if POSIX:
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, AGAIN)
-
-
-def _in_thread(call: Callable[[], Any], deadline: _Deadline) -> Any:
+def _in_thread(call: Callable[[], Any], deadline: Deadline) -> Any:
     """After the limit, Python code in the thread is interrupted, and a blocked call left behind."""
     outcome: Future[Any] = Future()
 
@@ -148,7 +162,7 @@ def _in_thread(call: Callable[[], Any], deadline: _Deadline) -> Any:
     return outcome.result()
 
 
-def _on_loop(awaitable: Awaitable[Any], deadline: _Deadline | None) -> Any:
+def _on_loop(awaitable: Awaitable[Any], deadline: Deadline) -> Any:
     async def awaited() -> Any:
         try:
             return await awaitable
@@ -159,7 +173,7 @@ def _on_loop(awaitable: Awaitable[Any], deadline: _Deadline | None) -> Any:
         loop, thread = _event_loop()
     outcome = asyncio.run_coroutine_threadsafe(awaited(), loop)
     try:
-        if deadline is None or deadline.is_met_by(outcome):
+        if deadline.is_met_by(outcome):
             return outcome.result()
     finally:
         outcome.cancel()

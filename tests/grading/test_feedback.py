@@ -3,6 +3,7 @@
 import builtins
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
 import pytest
@@ -107,6 +108,17 @@ def test_an_endless_loop_is_stopped_at_its_line(checked, source):
     result = checked(source, seconds=0.2)
     assert result.status == "timeout"
     assert "line 2" in result.message
+
+
+def test_an_endless_loop_is_stopped_outside_the_main_thread_too(checked):
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(checked, MEAN + "    while True: x = x + 1", seconds=0.2).result()
+    assert result.status == "timeout"
+    assert "line 2" in result.message
+
+
+def test_waiting_costs_an_answer_none_of_its_processor_time(checked):
+    assert checked("import time\ntime.sleep(1)\n" + RIGHT, seconds=0.5).passed
 
 
 def test_a_slow_import_is_not_an_endless_loop(checked, tmp_path):
