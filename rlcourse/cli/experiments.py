@@ -113,7 +113,7 @@ def chat(
 
 
 def _report(comparison: Any, path: Path) -> None:
-    from rlcourse.runs.png import to_png
+    from rlcourse.runs.style import to_png
 
     print(_as_text(repr(comparison)))
     try:

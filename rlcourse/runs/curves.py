@@ -16,7 +16,6 @@ from rlcourse.errors import UserError
 from rlcourse.outputs import write_whole
 from rlcourse.runs.glossary import limits
 from rlcourse.runs.loading import load
-from rlcourse.runs.png import to_png
 from rlcourse.runs.run import Run
 
 if TYPE_CHECKING:
@@ -66,7 +65,9 @@ def new_figure(
 def plain(text: str) -> str:
     """Text from a log as a label: matplotlib would read `$…$` as a formula."""
     text = "".join(character if character.isprintable() else "?" for character in text)
-    return (text if len(text) <= 60 else f"{text[:28]}…{text[-28:]}").replace("$", r"\$")
+    if len(text) > 60:
+        text = f"{text[:28]}…{text[-28:]}"
+    return text.replace("$", r"\$")
 
 
 def seed_band(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,13 +88,15 @@ def plot_band(
     `within` is the range that the values can have, such as (0, 1). The interval is cut to it.
     """
     values = np.asarray(values, dtype=float)
-    mean, half_width = seed_band(values) if len(values) > 1 else (values[0], None)
+    if len(values) == 1:
+        ax.plot(x, values[0], **line_options)
+        return
+    mean, half_width = seed_band(values)
     (line,) = ax.plot(x, mean, **line_options)
-    if half_width is not None:
-        low, high = mean - half_width, mean + half_width
-        if within and not ((values < within[0]) | (values > within[1])).any():  # as percentages are
-            low, high = low.clip(*within), high.clip(*within)
-        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+    low, high = mean - half_width, mean + half_width
+    if within and not ((values < within[0]) | (values > within[1])).any():  # as percentages are
+        low, high = low.clip(*within), high.clip(*within)
+    ax.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
 
 
 def smoothed(curve: pd.Series, width: int) -> pd.Series:
@@ -104,10 +107,8 @@ def smoothed(curve: pd.Series, width: int) -> pd.Series:
         return curve
     steps = finite.index.to_numpy()
     reach = np.minimum(width // 2, np.minimum(steps - steps[0], steps[-1] - steps))
-    low, high = (
-        np.searchsorted(steps, steps - reach),
-        np.searchsorted(steps, steps + reach, "right"),
-    )
+    low = np.searchsorted(steps, steps - reach)
+    high = np.searchsorted(steps, steps + reach, "right")
     # Each window is summed afresh: after one huge value, a running total would lose the rest.
     sums = np.add.reduceat(np.append(finite, 0), np.column_stack([low, high]).ravel())[::2]
     return pd.Series(sums / (high - low), finite.index).reindex(curve.index)
@@ -174,6 +175,8 @@ def plot_curves(
 
 def save_curves(folder: Path, path: Path) -> None:
     """Write the main curves of a run folder to a PNG file."""
+    from rlcourse.runs.style import to_png
+
     try:
         runs = load(folder / "metrics.jsonl")
     except UserError:  # nothing has been logged yet
@@ -206,21 +209,13 @@ def _draw(
         on_axis: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
         ax.plot(broken, np.zeros(len(broken)), "x", color=PALETTE[3], **on_axis)
     if smooth > 1 and len(curves) == 1:
-        ax.plot(
-            _thinned(smoothed(curves[0], 1).loc[steps]), color=colour, alpha=0.25, linewidth=0.8
-        )
+        raw = smoothed(curves[0], 1).loc[steps]
+        ax.plot(_thinned(raw), color=colour, alpha=0.25, linewidth=0.8)
     table = smoothed_table(curves, smooth).loc[steps]
     table = table.loc[_thinned(table.mean(axis=1)).index]
     marker = "o" if len(table) <= 25 else ""
-    plot_band(
-        ax,
-        table.index,
-        table.to_numpy().T,
-        within=within,
-        color=colour,
-        marker=marker,
-        markersize=3,
-    )
+    values = table.to_numpy().T
+    plot_band(ax, table.index, values, within=within, color=colour, marker=marker, markersize=3)
 
 
 def _thinned(curve: pd.Series) -> pd.Series:

@@ -39,7 +39,8 @@ class _Open:
         if path is None or stamp == self.stamp:
             return False
         self.stamp = stamp
-        self.runs, self.path, self.trouble = load(path), path, ""
+        self.runs = load(path)
+        self.path, self.trouble = path, ""
         if path not in self.places:
             self.runs[0].name = f"{path.parents[1].name}, stage {path.name}"
         return True
@@ -124,16 +125,17 @@ class Library:
 def _distinct(runs: list[tuple[str, Path | None, str]]) -> list[str]:
     """Each run's name, after its label. Namesakes get as many of their folders as part them."""
     names = []
+    seen: Counter[str] = Counter()
     for name, path, label in runs:
         rivals = [_folders(p, n) for n, p, its in runs if (n, its) == (name, label) and p != path]
         folders, depth = _folders(path, name), 0
         while depth < len(folders) and any(r[:depth] == folders[:depth] for r in rivals):
             depth += 1
-        names.append(f"{label}: " * bool(label) + "/".join([*reversed(folders[:depth]), name]))
-    seen: Counter[str] = Counter()
-    for i, name in enumerate(names):
+        name = "/".join([*reversed(folders[:depth]), name])
+        if label:
+            name = f"{label}: {name}"
         seen[name] += 1
-        names[i] += f" [{seen[name]}]" * (seen[name] > 1)
+        names.append(f"{name} [{seen[name]}]" if seen[name] > 1 else name)
     return names
 
 

@@ -22,17 +22,13 @@ def explain(name: str) -> str:
         return f"{name}\n{facts_text(_facts(kind))}"
     if entry := lookup(name):
         return f"{entry.name}\n{facts_text(entry.facts())}"
-    names = {
-        alias.removeprefix("-"): entry
-        for entry in entries()
-        for aliases in ([entry.name], *entry.names.values())
-        for alias in aliases
-    }
+    names = {alias.removeprefix("-"): entry for entry in entries() for alias in entry.all_names()}
     ending = {entry for alias, entry in names.items() if alias.endswith(f"/{name.lower()}")}
     if len(ending) == 1:  # "ppo_kl" for "actor/ppo_kl"
         return explain(ending.pop().name)
     hint = did_you_mean(name, [entry.name for entry in ending] or [*names, *KINDS])
-    hint = hint if len(hint) < 400 else "`rlcourse explain` with no name lists them all."
+    if len(hint) >= 400:
+        hint = "`rlcourse explain` with no name lists them all."
     raise UserError(f'The glossary has no single metric or finding "{name[:80]}". {hint}')
 
 

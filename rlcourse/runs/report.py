@@ -51,7 +51,8 @@ def as_html(diagnosis: Diagnosis, *, folded: bool = False, verdict: bool = True)
         )
     for title, items in _lists(diagnosis).items():
         rows = "".join(f"<li>{text_html(item)}</li>" for item in items)
-        summary, key = f"<b>{title}</b> ({len(items)})", f"{diagnosis.run.name}: {title}"
+        summary = f"<b>{title}</b> ({len(items)})"
+        key = f"{diagnosis.run.name}: {title}"
         parts.append(fold_html(key, summary, f"<ul>{rows}</ul>", folded=folded))
     return f'<div style="line-height:1.5;margin:0 0 1em 1em">{"".join(parts)}</div>'
 
@@ -81,7 +82,7 @@ def text_html(text: str) -> str:
 def shade(ax: Axes, metric: str, findings: Iterable[Finding]) -> None:
     """Shade and name the steps of each problem or watch that this metric shows."""
     limits = ax.get_xlim()
-    shown = [f for f in findings if f.severity != "note" and metric in f.metrics]
+    shown = [finding for finding in findings if finding.is_serious and metric in finding.metrics]
     for finding in shown:
         colour = COLOURS[finding.severity]
         ax.axvspan(finding.steps[0] - 0.5, finding.steps[1] + 0.5, color=colour, alpha=0.15, lw=0)
@@ -98,11 +99,11 @@ def _heading(diagnosis: Diagnosis) -> str:
 
 
 def _serious(diagnosis: Diagnosis) -> list[Finding]:
-    return [finding for finding in diagnosis.findings if finding.severity != "note"]
+    return [finding for finding in diagnosis.findings if finding.is_serious]
 
 
 def _lists(diagnosis: Diagnosis) -> dict[str, list[str]]:
-    notes = [finding for finding in diagnosis.findings if finding.severity == "note"]
+    notes = [finding for finding in diagnosis.findings if not finding.is_serious]
     lists = {
         "Notes": [f"{f.code}: {f.evidence} (Lesson {f.kind.lesson[:2]})" for f in notes],
         "This log cannot tell": diagnosis.cannot_tell,

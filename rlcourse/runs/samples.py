@@ -52,6 +52,5 @@ def _sample(row: dict) -> LoggedSample:
         raise ValueError("one value a token")
     mask = lists.pop("mask", [1.0] * len(tokens))
     prompt, completion = str(row["prompt"]), str(row["completion"])
-    return LoggedSample(
-        prompt, completion, float(row["reward"]), bool(row.get("truncated")), tokens, mask, lists
-    )
+    reward, truncated = float(row["reward"]), bool(row.get("truncated"))
+    return LoggedSample(prompt, completion, reward, truncated, tokens, mask, lists)

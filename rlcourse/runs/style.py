@@ -1,11 +1,18 @@
 """The look of every figure. Importing this loads matplotlib; `curves.new_figure` is the way in."""
 
+import io
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from rlcourse.runs.png import to_png
+
+def to_png(figure: Figure, software: str | None = None) -> bytes:
+    """The figure, laid out and drawn once. `software` goes into the file, as its maker."""
+    buffer = io.BytesIO()
+    FigureCanvasAgg(figure).print_png(buffer, metadata={"Software": software})
+    return buffer.getvalue()
 
 
 class CourseFigure(Figure):

@@ -19,8 +19,8 @@ from rlcourse.runs.curves import by_seed
 from rlcourse.runs.doctor import Diagnosis
 from rlcourse.runs.glossary import lookup
 from rlcourse.runs.library import Library, Log
-from rlcourse.runs.png import to_png
 from rlcourse.runs.report import as_html, facts_html, fold_html, text_html, verdict_html
+from rlcourse.runs.style import to_png
 from rlcourse.widgets.explorer_inputs import LogInputs
 from rlcourse.widgets.frontend import Chart, Folds
 from rlcourse.widgets.metric_picker import MetricPicker

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as w
 from matplotlib.figure import Figure
 
-from rlcourse.runs.png import to_png
+from rlcourse.runs.style import to_png
 from rlcourse.widgets.still import StillBox, still_png
 
 

@@ -24,8 +24,8 @@ class MetricLookup(StillBox):
 
     def __init__(self, name: str = "actor/ppo_kl") -> None:
         super().__init__()
-        known = (n for e in entries() for names in ([e.name], *e.names.values()) for n in names)
-        options = sorted({n.removeprefix("-") for n in known if not set(n) & set("<*")})
+        known = {alias.removeprefix("-") for entry in entries() for alias in entry.all_names()}
+        options = sorted(alias for alias in known if "<" not in alias and "*" not in alias)
         self.name = w.Combobox(
             name, options=options, description="metric", layout={"width": "30em"}
         )

@@ -5,7 +5,7 @@ from scipy import stats
 
 from rlcourse.runs import load_text
 from rlcourse.runs.curves import by_seed, plot_curves, save_curves, seed_band, smoothed
-from rlcourse.runs.png import to_png
+from rlcourse.runs.style import to_png
 
 
 def run_of(values, name="run"):

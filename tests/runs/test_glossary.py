@@ -32,7 +32,7 @@ def test_every_metric_named_in_the_trainer_is_covered():
 
 def test_translation_keeps_every_column_and_prefers_the_better_source():
     columns = ["val-aux/a/reward/mean@1", "val-core/b/reward/mean@4", "train/rewards/format/mean"]
-    assert translate([*columns, "train/entropy_loss", "val/ratio", "mine"]) == {
+    assert translate([*columns, "train/entropy_loss", "val/ratio", "mine"], {}) == {
         columns[0]: (columns[0], 1),
         "eval/reward": (columns[1], 1),
         "reward/by/format": (columns[2], 1),

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from benchmarks.lab import browser_page
-from rlcourse.runs.png import to_png
 from rlcourse.runs.reference import explain
+from rlcourse.runs.style import to_png
 from rlcourse.tasks.guessing import GuessingGame
 from rlcourse.widgets import clinic
 from rlcourse.widgets.groups import group_editor

@@ -13,7 +13,7 @@ import ipywidgets as w
 from PIL import Image
 
 from rlcourse.errors import UserError, did_you_mean
-from rlcourse.runs.png import to_png
+from rlcourse.runs.style import to_png
 
 Grid = dict[str, list[Any]]  # for each control, its values in the order in which it shows them
 

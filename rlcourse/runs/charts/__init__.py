@@ -54,8 +54,9 @@ _START = """new Charts(document.getElementById("charts"))
 
 def first_look(diagnoses: Sequence[Diagnosis]) -> list[str]:
     """Each run's main metrics, and those that show its findings."""
-    main = [name for d in diagnoses for name in main_metrics(d.run)]
-    flagged = [m for d in diagnoses for f in d.findings if f.severity != "note" for m in f.metrics]
+    main = [name for diagnosis in diagnoses for name in main_metrics(diagnosis.run)]
+    findings = [finding for diagnosis in diagnoses for finding in diagnosis.findings]
+    flagged = [name for finding in findings if finding.is_serious for name in finding.metrics]
     return list(dict.fromkeys(main + flagged))[:MOST_PANELS]
 
 
@@ -87,7 +88,9 @@ def chart_data(
     def panel(metric: str) -> dict[str, Any]:
         lines = []
         for name, runs in groups.items():
-            if curves := [curve for run in runs if len(curve := run.series(metric))]:
+            curves = [run.series(metric) for run in runs]
+            curves = [curve for curve in curves if not curve.empty]
+            if curves:
                 line = _line(curves, widths[name])
                 lines.append({"name": name} | {key: place(line[key]) for key in line})
         entry = lookup(metric)
@@ -97,12 +100,10 @@ def chart_data(
         fits, note = log_scale(metric, groups) if log else (False, "")
         return shown | {"share": limits(metric) == (0, 1), "log": fits, "note": note}
 
-    panels = [panel(metric) for metric in metrics]
-    legend = list(zip(groups, cycle(colours)))
     return {
-        "legend": legend,
+        "legend": list(zip(groups, cycle(colours))),
         "spans": list(spans.items()),
-        "panels": panels,
+        "panels": [panel(metric) for metric in metrics],
         "arrays": list(arrays),
     }
 
@@ -131,7 +132,7 @@ def _marks(metric: str, groups: Groups, diagnoses: Sequence[Diagnosis]) -> list[
         }
         for d in diagnoses
         for finding in d.findings
-        if finding.severity != "note" and metric in finding.metrics
+        if finding.is_serious and metric in finding.metrics
     ]
 
 
@@ -154,12 +155,11 @@ def html_page(diagnoses: Sequence[Diagnosis]) -> str:
         for i, (name, d) in enumerate(zip(names, diagnoses, strict=True), 1)
     }
     code = script().replace("</script", r"<\/script").replace("<!--", r"\x3c!--") + _START
+    data = json.dumps(chart_data(groups, first_look(diagnoses), diagnoses))
     return _PAGE.format(
         hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
         verdicts="".join(f"<li>{verdict_html(d)}</li>" for d in diagnoses),
         reports="<hr>".join(map(as_html, diagnoses)),
-        data=json.dumps(chart_data(groups, first_look(diagnoses), diagnoses)).replace(
-            "<", r"\u003c"
-        ),
+        data=data.replace("<", r"\u003c"),
         script=code,
     )

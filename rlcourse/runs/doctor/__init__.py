@@ -60,23 +60,24 @@ def diagnose(run: Run) -> Diagnosis:
 def _verdict(
     vitals: Vitals, findings: list[Finding], unknown: list[str], guesses: dict[str, str]
 ) -> str:
-    problems, watches = (
-        ", ".join(dict.fromkeys(f.code for f in findings if f.severity == severity))
-        for severity in ("problem", "watch")
-    )
+    problems, watches = _listed(findings, "problem"), _listed(findings, "watch")
     more = f" Watch: {watches}." if watches else ""
     if guesses:
         more += f" Not understood, and so not checked: {', '.join(guesses.values())}."
     if problems:
         return f"Not healthy: {problems}.{more}"
-    by_loss = (
-        vitals.supervised and vitals.curve("loss/total", "eval/loss") and "reward" not in guesses
-    )
+    loss = vitals.curve("loss/total", "eval/loss")
+    by_loss = vitals.supervised and loss and "reward" not in guesses
     if not (vitals.score or by_loss):
         return f"Cannot judge: it found no reward that it knows, and no supervised loss.{more}"
     if unknown and not vitals.score:  # any of them may be a reward
         return f"Its loss shows no problem, but {len(unknown)} column(s) were not understood.{more}"
     return _progress(vitals, {finding.code for finding in findings}) + more
+
+
+def _listed(findings: list[Finding], severity: str) -> str:
+    codes = [finding.code for finding in findings if finding.severity == severity]
+    return ", ".join(dict.fromkeys(codes))
 
 
 def _progress(vitals: Vitals, codes: set[str]) -> str:

@@ -9,11 +9,12 @@ from rlcourse.runs.run import Run
 
 def held_back(finding: Finding, run: Run) -> Finding:
     """The finding; or, if a column of it may mean something else, a watch that says so."""
-    if finding.severity == "note":
+    if not finding.is_serious:
         return finding
     for metric in finding.metrics:
         column = run.own_name(metric)
-        if metric not in run.given and (meaning := other_meaning(column, run.trainer)):
+        meaning = other_meaning(column, run.trainer)
+        if meaning and metric not in run.given:
             caveat = (
                 f" But in some logs {column} is {meaning}. If not in this one, confirm it with "
                 f"--map {metric}={column}."

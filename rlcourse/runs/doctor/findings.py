@@ -58,6 +58,11 @@ class Finding:
     metrics: tuple[str, ...] = ()  # the curves that show it, under the course's names
 
     @property
+    def is_serious(self) -> bool:
+        """Whether it is a problem or a watch, and not just a note."""
+        return self.severity != "note"
+
+    @property
     def kind(self) -> Kind:
         """The rule, causes, next step and lesson for this code."""
         return KINDS[self.code]

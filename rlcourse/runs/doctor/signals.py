@@ -52,6 +52,10 @@ class Change:
     def down(self) -> bool:
         return self.clear and self.size < 0
 
+    def since_under_way(self) -> tuple[int, int]:
+        """The final steps over which the curve has stood above a fifth of this rise."""
+        return self.curve.stretch(self.curve.levels > self.before + 0.2 * self.size)
+
     def __str__(self) -> str:
         verb = "rose" if self.size > 0 else "fell"
         return f"{self.curve.label} {verb} from {figure(self.before)} to {figure(self.after)}"
@@ -148,9 +152,8 @@ class Curve:
         if not high - low < 0.2 * abs(size):
             return None
         steps = self.stretch((calm - level) / size > 0.1)
-        change = Change(
-            self, float(level), float(calm[-1]), steps, self.noise / math.sqrt(width), 4
-        )
+        error = self.noise / math.sqrt(width)
+        change = Change(self, float(level), float(calm[-1]), steps, error, 4)
         return change if change.clear else None
 
     @property
@@ -207,14 +210,16 @@ class Vitals:
 
     def rises(self, since: float = -math.inf) -> bool:
         """Whether reward or test score clearly rises from a step on."""
-        curves = [self.reward] if len(self.reward) >= FEWEST_FOR_NOISE else []
-        return any(curve.trend(since).up for curve in [*curves, self.test] if curve)
+        if len(self.reward) >= FEWEST_FOR_NOISE and self.reward.trend(since).up:
+            return True
+        return bool(self.test) and self.test.trend(since).up
 
     def speeds_up(self, since: int) -> bool:
         """Whether the score clearly gains more from a step on than in as many steps before it."""
         if not self.rises(since):
             return False
-        score, after = self.score, self.score.trend(since)
+        score = self.score
+        after = score.trend(since)
         before = score.values[(score.steps >= 2 * since - after.steps[1]) & (score.steps < since)]
         quarter = max(len(before) // 4, 1)
         gain = before[-quarter:].mean() - before[:quarter].mean() if len(before) else 0
@@ -235,6 +240,11 @@ class Vitals:
         scale = max(abs(fall.before), fall.before - self.score.first)
         lasts = self.score.recent < fall.before + fall.size / 2
         return fall if fall.down and lasts and -fall.size >= 0.2 * scale else None
+
+    @property
+    def keeps_gains(self) -> bool:
+        """Whether the run got better, and has had no setback."""
+        return self.improves and not self.setback
 
     @cached_property
     def huge_gradient(self) -> bool:

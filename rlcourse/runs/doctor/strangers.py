@@ -38,7 +38,8 @@ def suggestions(run: Run, unknown: list[str]) -> dict[str, str]:
     parts = [run.own_name(name) for name in run.metrics if name.startswith("reward/by/")]
     found: dict[str, str] = {}
     for column in sorted(unknown, key=len) + parts:
-        if (role := _role(column)) and ROLES[role] not in run.metrics:
+        role = _role(column)
+        if role and ROLES[role] not in run.metrics:
             found.setdefault(role, column)
     if "loss/policy" in run.metrics or "reward" in found or "reward/mean" in run.metrics:
         found.pop("loss", None)  # it says little of an RL run

@@ -24,16 +24,15 @@ _PHASES = {
 _EXTRAS = {"time/eval": "evaluation", "time/checkpoint": "checkpoint"}
 
 
-def trends(v: Vitals) -> Iterator[Finding]:
-    curves = [v.reward, v.test, *map(v.curve, ("eval/judge", "policy/entropy", "length/mean"))]
-    if v.supervised:
-        curves += map(v.curve, ("loss/total", "eval/loss", "pairs/accuracy"))
-    for curve in curves:
+def trends(vitals: Vitals) -> Iterator[Finding]:
+    names = ["eval/judge", "policy/entropy", "length/mean"]
+    if vitals.supervised:
+        names += ["loss/total", "eval/loss", "pairs/accuracy"]
+    for curve in [vitals.reward, vitals.test, *map(vitals.curve, names)]:
         if len(curve) > 1:
-            ends = (
-                f"{curve.label} went from {figure(curve.values[0])} to {figure(curve.values[-1])}"
-            )
-            yield curve.finding("trend", "note", f"{ends}. {_against_noise(curve)}")
+            first, last = figure(curve.values[0]), figure(curve.values[-1])
+            evidence = f"{curve.label} went from {first} to {last}. {_against_noise(curve)}"
+            yield curve.finding("trend", "note", evidence)
 
 
 def _against_noise(curve: Curve) -> str:
@@ -46,12 +45,12 @@ def _against_noise(curve: Curve) -> str:
     )
 
 
-def time_breakdown(v: Vitals) -> Iterator[Finding]:
-    step, labels = v.curve("time/step"), _PHASES | _EXTRAS
-    phases = [name for name in _PHASES if v.curve(name)]
-    if not step or not phases:
+def time_breakdown(vitals: Vitals) -> Iterator[Finding]:
+    step = vitals.curve("time/step")
+    if not step or not vitals.curve(*_PHASES):
         return
-    seconds = pd.DataFrame({name: v.run.series(name) for name in labels}).reindex(step.steps)
+    labels = _PHASES | _EXTRAS
+    seconds = pd.DataFrame({name: vitals.run.series(name) for name in labels}).reindex(step.steps)
     means = seconds.fillna(0).mean().sort_values(ascending=False)
     total = max(step.values.mean(), means.sum())
     if not 0 < total < math.inf:
@@ -74,11 +73,11 @@ def _what_step_time_covers(step: Curve, seconds: pd.DataFrame) -> str:
     return f" {step.label} {'includes' if included else 'leaves out'} evaluation and checkpoints."
 
 
-def throughput(v: Vitals) -> Iterator[Finding]:
-    rate = v.curve("perf/tokens_per_second")
+def throughput(vitals: Vitals) -> Iterator[Finding]:
+    rate = vitals.curve("perf/tokens_per_second")
     names = ("perf/tokens", "time/step", rate.name)
-    rows = pd.DataFrame({name: v.run.series(name) for name in names}).dropna()
-    if v.run.trainer != "verl" or rows.empty:
+    rows = pd.DataFrame({name: vitals.run.series(name) for name in names}).dropna()
+    if vitals.run.trainer != "verl" or rows.empty:
         return
     tokens, seconds, each = rows.sort_values(rate.name).to_numpy()[len(rows) // 2]  # a usual step
     gpus = tokens / (seconds * each)
@@ -90,10 +89,10 @@ def throughput(v: Vitals) -> Iterator[Finding]:
         yield rate.finding("throughput", "note", evidence)
 
 
-def group_size(v: Vitals) -> Iterator[Finding]:
-    highest, lowest = v.curve("advantage/max"), v.curve("advantage/min")
+def group_size(vitals: Vitals) -> Iterator[Finding]:
+    highest, lowest = vitals.curve("advantage/max"), vitals.curve("advantage/min")
     extremes = np.abs(np.concatenate([highest.values, lowest.values]))
-    if not highest or v.curve("loss/value", "value/mean") or not 0.5 < extremes.max() < 100:
+    if not highest or vitals.curve("loss/value", "value/mean") or not 0.5 < extremes.max() < 100:
         return
     # (G − 1) / √G = m is a quadratic in √G.
     m = extremes.max()

@@ -50,13 +50,19 @@ class Entry:
     misread: str
     names: dict[str, list[str]]  # by trainer, best first
 
+    def all_names(self) -> list[str]:
+        """The course's name and then the trainers'. A minus sign marks one that is negated."""
+        return [self.name, *(name for names in self.names.values() for name in names)]
+
     def facts(self) -> dict[str, str]:
         """The entry as labelled sentences."""
         called = "; ".join(
             f"{trainer}: {', '.join(map(_shown, names))}" for trainer, names in self.names.items()
         )
         facts = {"Means": self.means, "When healthy": self.healthy, "Misread": self.misread}
-        return facts | ({"Also called": called} if called else {})
+        if called:
+            facts["Also called"] = called
+        return facts
 
 
 class _Match(NamedTuple):
@@ -92,20 +98,19 @@ def lookup(name: str) -> Entry | None:
     return match.entry if match else None
 
 
-def translate(
-    columns: list[str], given: Mapping[str, str] | None = None
-) -> dict[str, tuple[str, int]]:
+def translate(columns: list[str], given: Mapping[str, str]) -> dict[str, tuple[str, int]]:
     """For each column, the name to show it under -> (the column, its sign).
 
     `given` maps names of the course to columns, and overrules the glossary.
     """
     matches = _matches(columns)
-    owners = dict(given or {})
+    owners = dict(given)
     renamed = {column: (name, 1) for name, column in owners.items()}
     for column in sorted(matches, key=lambda c: (c != matches[c].name, matches[c].rank)):
         _, _, name, sign = matches[column]
         if name != "step" and name not in owners and column not in renamed:  # "step" is the index
-            owners[name], renamed[column] = column, (name, sign)
+            owners[name] = column
+            renamed[column] = name, sign
     for column in columns:
         renamed.setdefault(column, (f"{column} (as logged)" if column in owners else column, 1))
     return {renamed[column][0]: (column, renamed[column][1]) for column in columns}
@@ -142,7 +147,8 @@ def _unprefixed(name: str) -> str:
 def _matches(columns: list[str]) -> dict[str, _Match]:
     own_logs = TRAINERS.get(trainer_of(columns), {}).get("own_logs", {})
     own = {_unprefixed(alias): _match(name) for name, some in own_logs.items() for alias in some}
-    return {c: match for c in columns if (match := own.get(_unprefixed(c)) or _match(c))}
+    matches = {column: own.get(_unprefixed(column)) or _match(column) for column in columns}
+    return {column: match for column, match in matches.items() if match}
 
 
 @lru_cache(maxsize=4096)
@@ -166,8 +172,7 @@ def _index() -> tuple[dict[str, _Match], list[tuple[re.Pattern[str], _Match]]]:
     exact: dict[str, _Match] = {}
     patterns = []
     for entry in entries():
-        aliases = [name for names in entry.names.values() for name in names]
-        for rank, alias in enumerate([entry.name, *aliases]):
+        for rank, alias in enumerate(entry.all_names()):
             match = _Match(rank, entry, entry.name, -1 if alias[0] == "-" else 1)
             alias = alias.removeprefix("-")
             exact.setdefault(folded(alias), match)

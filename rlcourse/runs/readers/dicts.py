@@ -46,7 +46,8 @@ def read_dicts(source: Source) -> list[Run]:
         if not (_METRIC.search(text) or text.startswith("{'step'")):
             continue
         record = numeric_pairs(text, records, f"Line {number}")
-        if len(record) < 0.7 * (text.count("':") + text.count('":')) - ("}" not in text):
+        cut_off = 0 if "}" in text else 1
+        if len(record) + cut_off < 0.7 * (text.count("':") + text.count('":')):
             continue  # mostly not numbers
         if record.get("epoch", epoch) < epoch and records.number:
             records.new_run()

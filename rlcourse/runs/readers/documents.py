@@ -54,10 +54,8 @@ def read_markdown(source: Source) -> list[Run]:
     tables = []
     for header, rows in _MARKDOWN.findall(source.lines().read() + "\n"):
         lines = re.sub("[*`]", "", f"{header}\n{rows}").splitlines()
-        edge = header.lstrip().startswith("|")
-        text = "\n".join(
-            line.strip().removeprefix("|" * edge).removesuffix("|" * edge) for line in lines
-        )
+        edge = "|" if header.lstrip().startswith("|") else ""
+        text = "\n".join(line.strip().removeprefix(edge).removesuffix(edge) for line in lines)
         with suppress(ValueError):  # a row is longer than the header
             tables.append(pd.read_csv(io.StringIO(text), sep="|", dtype=str, na_filter=False))
     return _read_all(source, tables)

@@ -38,9 +38,8 @@ def read_json(source: Source) -> list[Run]:
 
 def _read_lines(source: Source, records: Records) -> None:
     with suppress(json.JSONDecodeError, RecursionError):  # damage is reported below
-        _check_kind(
-            source.name, list(map(_DECODER.decode, islice(filter(str.strip, source.lines()), 2)))
-        )
+        first = islice(filter(str.strip, source.lines()), 2)
+        _check_kind(source.name, [_DECODER.decode(line) for line in first])
     for number, line in enumerate(source.lines(), 1):
         line = line.strip()
         if not line.startswith("{"):
@@ -88,7 +87,8 @@ def _decoded(text: str) -> tuple[Any, str]:
 
 def _salvage(text: str, records: Records, where: str) -> None:
     """Keep the whole numbers of an object that does not parse, if its step is among them."""
-    if text.count("{") > 1 + any(f'"{wrapper}"' in text for wrapper in _WRAPPERS):
+    wrapped = any(f'"{wrapper}"' in text for wrapper in _WRAPPERS)
+    if text.count("{") > (2 if wrapped else 1):
         records.warn(f"{where} is not valid JSON; skipped.")  # nested, or two records run together
         return
     if "}" in text:

@@ -142,7 +142,8 @@ class Records:
             return
         if self.number == 0:
             self.warn("The log has no step numbers, so its records are numbered from 1.")
-        self.number += not is_evaluation(keys)
+        if not is_evaluation(keys):
+            self.number += 1
         self.add(self.number, keys, values)
 
     def runs(self, trainer: str = "") -> list[Run]:

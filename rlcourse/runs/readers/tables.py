@@ -94,10 +94,9 @@ def read_table(source: Source) -> list[Run]:
         return []
     table = _Table(source, layout)
     try:
-        first = islice(_rows(source, layout, Records(source)), 2)
-        refuse_samples(
-            source.name, [dict(zip(layout.header, row, strict=True)) for _, row in first]
-        )
+        rows = islice(_rows(source, layout, Records(source)), 2)
+        first = [dict(zip(layout.header, row, strict=True)) for _, row in rows]
+        refuse_samples(source.name, first)
         for number, row in _rows(source, layout, table.notes):
             table.add(number, row)
     except csv.Error as error:

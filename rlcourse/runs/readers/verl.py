@@ -66,11 +66,11 @@ class _Steps:
     def __init__(self, records: Records) -> None:
         self.records = records
         self.last_keys = {"perf/throughput"}  # keys known to end a whole line
-        self.keys: tuple[str, ...] = ()
         self.recent: deque[tuple[tuple[str, ...], list[str]]] = deque(maxlen=5)
 
     def parse(self, line: _Line) -> tuple[tuple[str, ...], list[float]]:
-        text = unwrapped(closed := "".join(line.pieces))
+        closed = "".join(line.pieces)
+        text = unwrapped(closed)
         flat = text.replace(" - ", ":").split(":")
         keys, texts = tuple(flat[::2]), flat[1::2]
         try:
@@ -94,8 +94,10 @@ class _Steps:
         pairs, parts = {}, _SEPARATOR.split(text)
         for number, part in enumerate(parts, 1):
             key, _, value = part.strip().replace("−", "-").partition(":")
-            value = glued[1] if (glued := _GLUED.match(value)) else value
-            if whole := to_number(value) is not None:
+            if glued := _GLUED.match(value):
+                value = glued[1]
+            whole = to_number(value) is not None
+            if whole:
                 pairs[key] = value
             elif number == len(parts) and not (value.isalpha() and len(value) > 2):
                 self.records.cut(f"Step {step}", part)
@@ -109,9 +111,8 @@ class _Steps:
             return looks_cut(texts[-1], neighbours)  # older verl prints three decimals
         if keys[-1] not in self.last_keys:
             stops_early = any(len(k) > len(keys) and k[: len(keys)] == keys for k, _ in self.recent)
-            if (stops_early and line.may_be_cut) or (
-                len(keys) > 8 and (stops_early or line.may_be_cut)
-            ):
+            signs = [stops_early, line.may_be_cut, len(keys) > 8]
+            if signs.count(True) >= 2:
                 return True
         if not line.may_be_cut:
             return False
@@ -130,10 +131,13 @@ def read_verl(source: Source) -> list[Run]:
     step, keys = 0, tuple[str, ...]()
     for line in _logical_lines(source):
         if line.label.isdigit():
-            step, (keys, values) = int(line.label), steps.parse(line)
+            step = int(line.label)
+            keys, values = steps.parse(line)
             if initial:  # it belongs to this step if that only validates, else to the one before
-                trains = any(key.startswith(("actor/", "critic/")) for key in keys)
-                _add_missing(records, max(step - trains, 0), initial, () if trains else keys)
+                if any(key.startswith(("actor/", "critic/")) for key in keys):
+                    _add_missing(records, max(step - 1, 0), initial, ())
+                else:
+                    _add_missing(records, step, initial, keys)
                 initial = {}
             records.add(step, keys, values)
         elif line.label == "Initial":
@@ -146,8 +150,8 @@ def read_verl(source: Source) -> list[Run]:
 
 
 def _add_missing(records: Records, step: int, new: dict[str, float], has: tuple[str, ...]) -> None:
-    new = {key: new[key] for key in new.keys() - has} if has else new
-    records.add(step, tuple(sorted(new)), [new[key] for key in sorted(new)])
+    keys = tuple(sorted(new.keys() - has))
+    records.add(step, keys, [new[key] for key in keys])
 
 
 def _logical_lines(source: Source) -> Iterator[_Line]:
