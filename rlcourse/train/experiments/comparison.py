@@ -13,11 +13,11 @@ from rlcourse.runs import Run, load
 from rlcourse.runs.curves import main_metrics, plot_curves
 from rlcourse.runs.glossary import limits
 from rlcourse.train.config.loading import load_config
-from rlcourse.train.config.trees import leaves, read_yaml
+from rlcourse.train.config.trees import leaves
 from rlcourse.train.experiments.sweeps import MARKER, Sweep
 from rlcourse.train.experiments.yardsticks import Yardsticks
 from rlcourse.train.reporting.report import HEADLINES
-from rlcourse.train.storage.fingerprints import READS, shared_keys
+from rlcourse.train.storage.fingerprints import READS, shared_keys, stored_fingerprints
 from rlcourse.train.storage.ownership import is_run
 from rlcourse.train.storage.record import OPERATIONAL
 
@@ -170,7 +170,7 @@ def _by_settings(folders: list[Path]) -> list[tuple[str, Path]]:
 
 def _told_apart_by_contents(names: list[str], folders: list[Path]) -> list[str]:
     """Runs of equal settings are not one arm if a function or the data was edited between them."""
-    records = [read_yaml(folder / "config.yaml")["fingerprints"] for folder in folders]
+    records = [stored_fingerprints(folder) for folder in folders]
     longer = []
     for name, own in zip(names, records, strict=True):
         edited = {
@@ -178,7 +178,7 @@ def _told_apart_by_contents(names: list[str], folders: list[Path]) -> list[str]:
             for other_name, other in zip(names, records, strict=True)
             if other_name == name and other != own
             for key in shared_keys(own, other)
-            if own[key] != other[key] and (key == "data" or READS in key or "what it calls" in key)
+            if own[key] != other[key] and (key == "data" or READS in key)
         }
         longer.append(" ".join([name, *(f"({key}: {own[key]})" for key in sorted(edited))]).strip())
     return longer
@@ -187,7 +187,7 @@ def _told_apart_by_contents(names: list[str], folders: list[Path]) -> list[str]:
 def _what_is_learned(folder: Path) -> Mapping[str, Any]:
     tree = dict(leaves(load_config(folder).model_dump(mode="json", exclude={"seed"})))
     learned = {k: v for k, v in tree.items() if k == "steps" or not OPERATIONAL.fullmatch(k)}
-    hashes = read_yaml(folder / "config.yaml")["fingerprints"]
+    hashes = stored_fingerprints(folder)
     learned.pop("optimizer.horizon")
     return learned | {"functions": hashes.get("functions", "library")}
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from rlcourse.train.config import Config
 from rlcourse.train.config.loading import load_config
-from rlcourse.train.config.trees import read_yaml
-from rlcourse.train.storage.fingerprints import EXAM, READS, shared_keys
-from rlcourse.train.storage.record import JUDGE_ACCESS
+from rlcourse.train.storage.fingerprints import EXAM, READS, shared_keys, stored_fingerprints
+from rlcourse.train.storage.record import ACCESS_OPTIONS
 from rlcourse.train.worlds.data import is_own_data, settings_by_source
 from rlcourse.usercode.objects import short_name
 
@@ -26,7 +25,7 @@ class Yardsticks:
 
     def __init__(self, folder: Path) -> None:
         self.config = load_config(folder)
-        self.hashes: dict[str, str] = read_yaml(folder / "config.yaml")["fingerprints"]
+        self.hashes = stored_fingerprints(folder)
 
     def agrees_with(self, other: "Yardsticks", metric: str) -> bool:
         """Whether the settings, and the code and problems where both have a hash, are the same."""
@@ -65,7 +64,7 @@ class Yardsticks:
 
         functions = []
         for key, source in sources.items():
-            ignored = JUDGE_ACCESS if source.function == "judge" else ()
+            ignored = ACCESS_OPTIONS["judge"] if source.function == "judge" else ()
             options = {name: x for name, x in source.options.items() if name not in ignored}
             stage = config.stages.get(str(source.model).removeprefix("stage:"))
             model = self.hashes.get(f"{key}.model", source.model)
@@ -83,7 +82,7 @@ class Yardsticks:
         found = {}
         for place, key in enumerate(keys):
             for label, value in self.hashes.items():
-                if label.startswith((key + READS, f"{key} and what it calls")):
+                if label.startswith(key + READS):
                     found[f"{place}{label.removeprefix(key)}"] = value
         return found
 

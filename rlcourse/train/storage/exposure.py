@@ -8,10 +8,8 @@ from pathlib import Path
 
 from rlcourse.errors import UserError
 from rlcourse.train.config import Config
-from rlcourse.train.config.loading import load_config
 from rlcourse.train.storage import checkpoints
-from rlcourse.train.storage.bases import with_run_models
-from rlcourse.train.storage.ownership import is_run
+from rlcourse.train.storage.migration.recomputed import missing_verdict
 from rlcourse.train.worlds.data import SAW_TEST_SET, settings_by_source
 
 
@@ -35,11 +33,9 @@ def learns_from_test_set(config: Config) -> bool:
 
 
 def is_marked_checkpoint(path: Path) -> bool:
-    """A checkpoint of the first two releases has no verdict, so the rule is applied to its run."""
-    if (mark := _stored_mark(path)) is not None:
-        return mark
-    run = path.resolve().parent.parent
-    return is_run(run) and learns_from_test_set(with_run_models(load_config(run), run))
+    """Whether a checkpoint has the mark."""
+    mark = _stored_mark(path)
+    return missing_verdict(path, learns_from_test_set) if mark is None else mark
 
 
 def _stored_mark(checkpoint: Path) -> bool | None:

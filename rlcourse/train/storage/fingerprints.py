@@ -19,8 +19,8 @@ from rlcourse.text import read_text
 from rlcourse.train.config import Config
 from rlcourse.train.config.trees import as_yaml, leaves, read_yaml
 from rlcourse.train.storage.folder import RunFolder
+from rlcourse.train.storage.migration import upgrade_labels
 from rlcourse.usercode.modules import load_function
-from rlcourse.usercode.objects import PREFIX, code_hash
 from rlcourse.usercode.reads import what_it_reads
 
 FUNCTION_KEY = re.compile(
@@ -32,10 +32,11 @@ MODEL_FILE = re.compile(
     r".*model.*\.safetensors|pytorch_model.*\.bin|(generation_|adapter_)?config\.json|tokenizer.*"
     r"|vocab\..*|merges\.txt|special_tokens_map\.json|chat_template\..*"
 )
+MODEL_CONFIGS = ("config.json", "adapter_config.json")
 READS = " reads "  # as in "recipe.objective reads CAP in my_loss"
 STATE = "changes as it runs"  # in place of the hash of a counter or a cache
 EXAM = "evaluation problems"
-SCHEME = {"scheme": "2"}  # runs without it hashed their functions as `first_scheme` does
+SCHEME = {"scheme": "2"}  # of the hashes; `migration` reads those of runs that have none
 
 # By a function's id: the function, and the labels of the values that were seen to change.
 _state: dict[int, tuple[Any, set[str]]] = {}
@@ -55,45 +56,28 @@ def data_fingerprints(config: Config, task: Task | None) -> dict[str, str]:
 
 def fingerprints(config: Config, data: dict[str, str], functions: Functions) -> dict[str, str]:
     """Hashes of the problems, and of each function and local model that is not the library's."""
-    found = SCHEME | data | {"functions": ", ".join(_replaced(functions)) or "library"}
-    for key, name in _named_functions(config):
-        if (file := _file_of(name)).is_file():
+    found = SCHEME | data | {"functions": ", ".join(replaced(functions)) or "library"}
+    for key, name in named_functions(config):
+        file = file_of(name)
+        if file.is_file():
             with suppress(UserError):  # it is reported when the run needs it
                 load_function(name, {})
-                found[key] = f"{file.name} {_hash(_without_comments(file).encode())}"
+                # All of a file's code counts: it may build a client that the function uses.
+                found[key] = file_hash(file, ast.unparse(ast.parse(read_text(file))).encode())
     for key, function in _own_functions(config, functions).items():
         known_state = _state.setdefault(id(function), (function, set()))[1]
         for label, value in what_it_reads(function).items():
             found[key + READS + label] = STATE if label in known_state else value
     for key, value in leaves(config.model_dump()):
-        if (
-            MODEL_KEY.fullmatch(key)
-            and value
-            and Path(value).is_absolute()
-            and any(Path(value, name).is_file() for name in ("config.json", "adapter_config.json"))
-        ):
+        is_folder = MODEL_KEY.fullmatch(key) and value and Path(value).is_absolute()
+        if is_folder and any(Path(value, name).is_file() for name in MODEL_CONFIGS):
             found[key] = _model_hash(Path(value))
     return found
 
 
-def first_scheme(config: Config, functions: Functions) -> dict[str, str]:
-    """The hashes of the functions as the releases c1a474d and 956141d stored them."""
-    added_since = ("cispo_loss", "masked_importance_weights")
-    table = [
-        f"{name}@{code_hash(function)}"
-        for name, function in _replaced(functions).items()
-        if name not in added_since
-    ]
-    found = {"functions": ", ".join(table) or "library"}
-    for key, name in _named_functions(config):
-        if name.startswith(PREFIX):
-            continue  # an object's name holds its hash
-        if (file := _file_of(name)).is_file():
-            text = file.read_bytes().replace(b"\r\n", b"\n")
-            found[key] = f"{file.name} {_hash(text)}"
-        with suppress(UserError):
-            found[f"{key} and what it calls"] = code_hash(load_function(name, {}))
-    return found
+def stored_fingerprints(run: Path) -> dict[str, str]:
+    """Those in a run's config.yaml."""
+    return upgrade_labels(read_yaml(run / "config.yaml").get("fingerprints", {}))
 
 
 def shared_keys(first: dict[str, str], second: dict[str, str]) -> list[str]:
@@ -126,8 +110,8 @@ class StateWatch:
             before, now = self.at_start[key], what_it_reads(function)
             changed = [label for label in before if now.get(label) != before[label]]
             _state.setdefault(id(function), (function, set()))[1].update(changed)
-            marks |= {key + READS + label: STATE for label in changed}
             for label in changed:
+                marks[key + READS + label] = STATE
                 del before[label]
         if marks:
             record = read_yaml(self.folder.path / "config.yaml")
@@ -135,7 +119,7 @@ class StateWatch:
             self.folder.write("config.yaml", as_yaml(record))
 
 
-def _named_functions(config: Config) -> Iterator[tuple[str, str]]:
+def named_functions(config: Config) -> Iterator[tuple[str, str]]:
     """Each setting that names a function which is not a built-in one, with that name."""
     for key, value in leaves(config.model_dump(exclude={"stages"})):
         if FUNCTION_KEY.fullmatch(key) and ":" in str(value):
@@ -143,8 +127,8 @@ def _named_functions(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def _own_functions(config: Config, functions: Functions) -> dict[str, Any]:
-    found = {f"functions.{name}": function for name, function in _replaced(functions).items()}
-    for key, name in _named_functions(config):
+    found = {f"functions.{name}": function for name, function in replaced(functions).items()}
+    for key, name in named_functions(config):
         with suppress(UserError):
             found[key] = load_function(name, {})
     if config.is_gym and (environment := _own_gym_environment(config.data.path or "")):
@@ -168,18 +152,20 @@ def _own_gym_environment(name: str) -> Any:
     return environment if has_own_code else None
 
 
-def _replaced(functions: Functions) -> dict[str, Any]:
+def replaced(functions: Functions) -> dict[str, Any]:
+    """The entries of the table that are not the library's."""
     table = {field.name: getattr(functions, field.name) for field in fields(Functions)}
-    return {name: f for name, f in table.items() if f is not getattr(Functions, name)}
+    return {name: own for name, own in table.items() if own is not getattr(Functions, name)}
 
 
-def _file_of(name: str) -> Path:
+def file_of(name: str) -> Path:
+    """The `file.py` of `file.py:function`."""
     return Path(name.rpartition(":")[0])
 
 
-def _without_comments(file: Path) -> str:
-    """All of a file's code counts: it may build a client or a model that the function uses."""
-    return ast.unparse(ast.parse(read_text(file)))
+def file_hash(file: Path, contents: bytes) -> str:
+    """A file's name, and a hash of what counts of it."""
+    return f"{file.name} {_hash(contents)}"
 
 
 def _hash(contents: bytes) -> str:

@@ -44,8 +44,8 @@ class RunFolder:
         def lock() -> None:
             with self._writing():
                 self.path.mkdir(parents=True, exist_ok=True)
-                names = {file.name for file in self.path.iterdir()} - {"config.yaml.partial"}
-                if any(not name.startswith(".") for name in names) and not is_run(self.path):
+                in_use = any(not file.name.startswith(".") for file in self.path.iterdir())
+                if in_use and not is_run(self.path):
                     raise UserError(
                         f"{self.path} holds other files and no run. Choose another out."
                     )

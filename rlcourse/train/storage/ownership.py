@@ -1,5 +1,6 @@
 """Telling our own folders from a user's, so that a run writes over nothing that it did not make."""
 
+import os
 from pathlib import Path
 
 from rlcourse.train.storage.migration import is_unmarked_run
@@ -10,8 +11,5 @@ STAMP = "rlcourse.json"  # in a run's model/: the step that it is from
 
 def is_run(folder: Path) -> bool:
     """Whether a run made the folder. A copy of a run's config.yaml does not make it one."""
-    try:
-        recorded = b"\nfingerprints:" in (folder / "config.yaml").read_bytes()
-    except OSError:
-        return False
-    return recorded and ((folder / MARKER).exists() or is_unmarked_run(folder))
+    marked = os.path.isfile(folder / MARKER) and os.path.isfile(folder / "config.yaml")
+    return marked or is_unmarked_run(folder)

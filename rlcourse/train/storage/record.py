@@ -14,7 +14,7 @@ from rlcourse.errors import UserError
 from rlcourse.train.algorithms import RECIPES
 from rlcourse.train.config import FORMAT, Config, RecipeConfig
 from rlcourse.train.config.loading import load_config, train_command
-from rlcourse.train.config.trees import as_yaml, leaves, read_yaml
+from rlcourse.train.config.trees import as_yaml, leaves
 from rlcourse.train.storage import checkpoints
 from rlcourse.train.storage.fingerprints import (
     EXAM,
@@ -22,10 +22,11 @@ from rlcourse.train.storage.fingerprints import (
     READS,
     STATE,
     fingerprints,
-    first_scheme,
     shared_keys,
+    stored_fingerprints,
 )
 from rlcourse.train.storage.folder import RunFolder
+from rlcourse.train.storage.migration.recomputed import upgrade_fingerprints
 from rlcourse.train.storage.ownership import MARKER
 from rlcourse.usercode.objects import PREFIX, short_name, without_copy_number
 
@@ -45,8 +46,10 @@ MOVABLE = re.compile(
     r"data\.((sources\.\d+\.)?(path|test_path|encoding|decimal_mark|total_row)|pass_rate\.results)"
 )
 # These may change too. A reply that reaches max_tokens gives no score, so that limit alters none.
-JUDGE_ACCESS = ("url", "key_variable", "concurrency", "retries", "timeout", "max_tokens")
-SANDBOX_ACCESS = ("sandbox", "url", "timeout")  # as for the Python tool
+ACCESS_OPTIONS = {
+    "judge": ("url", "key_variable", "concurrency", "retries", "timeout", "max_tokens"),
+    "unit-tests": ("sandbox", "url", "timeout"),  # as for the Python tool
+}
 
 
 def settle(config: Config, data: dict[str, str], functions: Functions, folder: RunFolder) -> Config:
@@ -54,7 +57,7 @@ def settle(config: Config, data: dict[str, str], functions: Functions, folder: R
 
     `data` has the fingerprints of the problems.
     """
-    path, hashes = folder.path / "config.yaml", fingerprints(config, data, functions)
+    hashes = fingerprints(config, data, functions)
     checkpoint = checkpoints.latest(folder.checkpoints)
     # A folder whose run failed before its first step holds nothing to protect.
     begun = (
@@ -63,23 +66,25 @@ def settle(config: Config, data: dict[str, str], functions: Functions, folder: R
         or any(folder.path.glob("stages/*/config.yaml"))
         or _has_steps(folder)
     )
-    stored = load_config(path) if path.exists() and begun else None
+    stored = load_config(folder.path / "config.yaml") if begun else None
     if stored is not None and config.tools.python.sandbox is None:
         config = load_config(config, tools={"python": {"sandbox": stored.tools.python.sandbox}})
     horizon = config.optimizer.horizon or (stored and stored.optimizer.horizon) or config.steps
     config = load_config(config, out=folder.path, optimizer={"horizon": max(horizon, 1)})
     stretched = _stretched(config, config.steps)
     if stored is not None:
-        earlier = read_yaml(path).get("fingerprints", {})
-        current = hashes if "scheme" in earlier else hashes | first_scheme(config, functions)
-        # What only one side has a hash for, as in the first release, goes by its name alone.
+        earlier, current = stored_fingerprints(folder.path), hashes
+        if "scheme" in earlier:  # those of a function that cannot be had now are kept
+            hashes = earlier | hashes | {key: STATE for key in earlier if earlier[key] == STATE}
+        else:
+            current, hashes = upgrade_fingerprints(earlier, hashes, config, functions)
+        # What only one side has a hash for goes by its name alone.
         keys = [key for key in shared_keys(earlier, current) if key != EXAM]  # `data` covers it
         before = _comparable(_stretched(stored, config.steps), {key: earlier[key] for key in keys})
         now = _comparable(stretched, {key: current[key] for key in keys})
         _refuse_changes(
             before, now, folder.path, _fork_command(stored, config, folder.path, checkpoint)
         )
-        hashes = _to_record(earlier, current, hashes)
         if checkpoint is None and folder.model.exists() and config.steps != stored.steps:
             raise UserError(
                 f"{folder.path} finished with no checkpoint, so it cannot go on. Start a new run "
@@ -97,8 +102,8 @@ def settle(config: Config, data: dict[str, str], functions: Functions, folder: R
     versions = {name: version(name) for name in ("torch", "transformers", "accelerate")}
     record = {"format": FORMAT} | config.model_dump(mode="json")
     record |= {"fingerprints": hashes, "versions": {"rlcourse": __version__} | versions}
-    folder.write("config.yaml", as_yaml(record))
     folder.write(MARKER, "")
+    folder.write("config.yaml", as_yaml(record))
     return config
 
 
@@ -109,15 +114,6 @@ def _stretched(config: Config, steps: int) -> Config:
     return load_config(config, optimizer={"horizon": steps})
 
 
-def _to_record(
-    earlier: dict[str, str], compared: dict[str, str], hashes: dict[str, str]
-) -> dict[str, str]:
-    """The fingerprints of a resumed run. Those of a function that cannot be had now are kept."""
-    if "scheme" not in earlier:
-        return hashes if earlier.keys() <= compared.keys() else earlier
-    return earlier | hashes | {key: STATE for key in earlier if earlier[key] == STATE}
-
-
 def _has_steps(folder: RunFolder) -> bool:
     metrics = folder.path / "metrics.jsonl"
     return metrics.exists() and metrics.read_bytes().count(b"\n") > 1
@@ -126,9 +122,7 @@ def _has_steps(folder: RunFolder) -> bool:
 def _comparable(config: Config, hashes: dict[str, str]) -> dict[str, Any]:
     tree = config.model_dump(mode="json")
     for source in filter(None, [*tree["reward"]["functions"], tree["eval"]["judge"]]):
-        for option in JUDGE_ACCESS if source["function"] == "judge" else ():
-            source["options"].pop(option, None)
-        for option in SANDBOX_ACCESS if source["function"] == "unit-tests" else ():
+        for option in ACCESS_OPTIONS.get(source["function"], ()):
             source["options"].pop(option, None)
     hashed = {key.partition(READS)[0] for key in hashes}  # such a function may move
     settings = {
@@ -174,7 +168,8 @@ def _fork_command(stored: Config, wanted: Config, out: Path, checkpoint: Path | 
     before, now = (c.model_dump(mode="json", exclude={"out"}) for c in (stored, wanted))
     if (name := wanted.recipe.name) != stored.recipe.name:  # which resets the recipe's settings
         before["recipe"] = RecipeConfig(name="", **RECIPES[name]).model_dump(mode="json")
-    now |= {"init_from": str(checkpoint)} if checkpoint else {}
+    if checkpoint:
+        now["init_from"] = str(checkpoint)
     return train_command(out, f"out={out}-fork", *_overrides(before, now))
 
 
