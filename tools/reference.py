@@ -38,7 +38,7 @@ a model, a critic, a reward or a judge. It inherits `seed`, `data`, `device`, `p
 `strategy` unless it sets them itself, not through its `base`. Override its keys
 as `stages.warmup.steps=50`.
 
-Resuming and forking are in [scale.md](scale.md).
+Resuming and forking are in [runs.md](runs.md).
 """
 
 

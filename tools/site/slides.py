@@ -1,6 +1,6 @@
 """A lesson as a reveal.js deck, from the slide marks in its cells' metadata.
 
-docs/contributing.md describes the marks. The prose around a slide becomes the speaker's notes.
+docs/writing-lessons.md describes the marks. The prose around a slide becomes the speaker's notes.
 """
 
 import re
