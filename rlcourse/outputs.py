@@ -92,6 +92,15 @@ def whole_folder(path: Path, *, stale: Sequence[str] = ()) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Report a failure of the writes in the block as a `UserError` that names this place."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write to {path}: {error.strerror or error}.") from error
+
+
 def holds_files(folder: Path) -> bool:
     """Whether the folder has anything in it, apart from what a killed write left."""
     return folder.exists() and any(not file.name.startswith(PARTIAL) for file in folder.iterdir())

@@ -36,7 +36,8 @@ def check(
     """Check your answers, and say what is wrong with them."""
     from rlcourse.grading.isolation import Checks, check_apart
 
-    answers, checks = answers_folder(folder), Checks(tuple(names or ()), private, seconds=seconds)
+    answers = answers_folder(folder)
+    checks = Checks(tuple(names or ()), private, seconds=seconds)
     while True:
         saved = _saved(answers)
         results = check_apart(answers, checks)
@@ -46,7 +47,8 @@ def check(
         if renumbering.to_rename(answers.parent):
             typer.echo("The lessons have new numbers. Get them with: rlcourse update", err=True)
         if not watch:
-            raise typer.Exit(any(r.is_wrong or bool(names and not r.passed) for r in results))
+            unsolved = bool(names) and not all(result.passed for result in results)
+            raise typer.Exit(unsolved or any(result.is_wrong for result in results))
         typer.echo("\nWatching for changes. Ctrl+C stops.\n", err=True)
         while _saved(answers) == saved:
             time.sleep(0.2)

@@ -1,5 +1,6 @@
 """`rlcourse sweep`, `rlcourse compare`, `rlcourse samples` and `rlcourse chat`."""
 
+import math
 import re
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from typer import Argument, Option
 
 from rlcourse.cli.train import FAILED, STOPPED, Overrides, show_warnings
 from rlcourse.errors import UserError
-from rlcourse.outputs import is_replaceable, write_whole
+from rlcourse.outputs import is_replaceable, write_whole, writing_to
 
 Metric = Annotated[str | None, Option(help="By default, the evaluation's main figure.")]
 MAKER = "rlcourse compare"
@@ -81,14 +82,13 @@ def samples(
     chosen = [step] if step is not None else sorted(steps, reverse=True)
     found = [(at, sample) for at in chosen for group in steps[at].values() for sample in group]
     if worst or best:  # an unscored sample has NaN, and is neither
-        found = [pair for pair in found if pair[1].reward == pair[1].reward]
+        found = [pair for pair in found if not math.isnan(pair[1].reward)]
         found.sort(key=lambda pair: -pair[1].reward if best else pair[1].reward)
     for at, sample in found[:count]:
         note = ", cut off" if sample.truncated else ""
         print(f"step {at}, reward {sample.reward:g}{note}")
-        print(
-            _indented("prompt", sample.prompt), _indented("answer", sample.completion), "", sep="\n"
-        )
+        print(_indented("prompt", sample.prompt))
+        print(_indented("answer", sample.completion), end="\n\n")
 
 
 def chat(
@@ -116,13 +116,11 @@ def _report(comparison: Any, path: Path) -> None:
     from rlcourse.runs.style import to_png
 
     print(_as_text(repr(comparison)))
-    try:
+    with writing_to(path):
         if not is_replaceable(path, rb"(?s)\x89PNG.*" + MAKER.encode()):
             raise UserError(f"{path} is no plot of ours. Choose another place with compare --plot.")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, to_png(comparison.figure(), MAKER))
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
     print(f"The curves are in {path}.")
 
 

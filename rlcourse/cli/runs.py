@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from rlcourse.errors import UserError
-from rlcourse.outputs import is_replaceable, write_whole
+from rlcourse.outputs import is_replaceable, write_whole, writing_to
+
+REPORT_OPENING = rb"(?s)<!doctype html>.*Content-Security-Policy.*<title>Run report<"
 
 
 def doctor(
@@ -48,13 +50,9 @@ def explain(
 
 
 def _write_report(path: Path, page: str) -> None:
-    try:
-        if not is_replaceable(
-            path, rb"(?s)<!doctype html>.*Content-Security-Policy.*<title>Run report<"
-        ):
+    with writing_to(path):
+        if not is_replaceable(path, REPORT_OPENING):
             raise UserError(f"--html would overwrite {path}, which is no report. Choose another.")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, page)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
     typer.echo(f"Wrote {path}", err=True)

@@ -9,7 +9,7 @@ import typer
 
 from rlcourse.cli.train import FAILED, Overrides, is_main_process, show_warnings
 from rlcourse.errors import UserError
-from rlcourse.outputs import write_whole
+from rlcourse.outputs import write_whole, writing_to
 
 ConfigName = Annotated[str, typer.Argument(help="A preset, a YAML file, or a run's folder.")]
 
@@ -73,8 +73,6 @@ def export(
     elif os.path.lexists(out):
         raise UserError(f"Cannot write {out}: File exists. Choose another.")
     else:
-        try:
+        with writing_to(out):
             write_whole(out, exported.script)
-        except OSError as error:
-            raise UserError(f"Cannot write {out}: {error.strerror}. Choose another.") from error
     print("How it differs from the config:", *exported.differences, sep="\n  ", file=sys.stderr)

@@ -27,7 +27,8 @@ def init(
     private: Private = None,
 ) -> None:
     """Lay out the lessons and exercises in DIR. Adds what is missing, and overwrites nothing."""
-    folder, fresh = folder.expanduser(), None
+    folder = folder.expanduser()
+    fresh = None
     if private or solutions is False:  # to hand out: a checkout's own files may hold answers
         from rlcourse.grading.generate import course_files
 

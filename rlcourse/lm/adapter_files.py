@@ -46,7 +46,8 @@ class StoredAdapter(NamedTuple):
 
     def on(self, model: Any) -> dict[str, Adapter]:
         """The adapters by the names of the model's layers, checked against those layers."""
-        linear, found = set(linear_layers(model)), {}
+        linear = set(linear_layers(model))
+        found = {}
         for stored_name, adapter in self.layers.items():
             name = _name_in(model, stored_name)
             if name not in linear:

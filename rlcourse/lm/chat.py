@@ -129,7 +129,7 @@ class Chat:
 
     def render(self, prompt: Text, tools: Any = None) -> str:
         """The text that the model reads before it answers."""
-        messages = self._with_system(prompt)
+        messages = self.with_system(prompt)
         if self.template:
             return self.template.write(messages, self._tools(tools), prompt=True)
         if standard_tools(tools):
@@ -145,7 +145,8 @@ class Chat:
     def written_turns(self, prompt: Text, completion: Text, tools: Any = None) -> list[Turn]:
         """Each of the assistant's turns in `completion`, as the template has the model write it."""
         assert self.turns
-        messages, replies = self._with_system(prompt), as_messages(completion, "assistant")
+        messages = self.with_system(prompt)
+        replies = as_messages(completion, "assistant")
         own = [i for i, message in enumerate(replies) if message["role"] == "assistant"]
         shown = self._tools(tools)
         return [
@@ -157,7 +158,7 @@ class Chat:
         """The ids of a finished conversation, as a reward model reads it."""
         replies = as_messages(completion, "assistant")
         if self.template:
-            text = self.template.write(self._with_system(prompt) + replies, self._tools(tools))
+            text = self.template.write(self.with_system(prompt) + replies, self._tools(tools))
             if self.template.split(standard_message(replies[-1]))[0].strip() not in text:
                 raise UserError(
                     "The chat template leaves out the last turn's thinking, so the reward model "
@@ -194,7 +195,8 @@ class Chat:
         prompt_end = self.tokenizer.decode(before[-LOOK_BACK:])
         return self.parser.parse(prompt_end, text, shown, calls=calls or bool(shown))
 
-    def _with_system(self, prompt: Text) -> Messages:
+    def with_system(self, prompt: Text) -> Messages:
+        """The prompt as messages, after the system prompt unless it has one of its own."""
         messages = as_messages(prompt, "user")
         if self.system_prompt is None or messages[0]["role"] == "system":
             return messages

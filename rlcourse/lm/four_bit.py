@@ -97,7 +97,8 @@ def quantized(layer: Any, dtype: torch.dtype) -> nn.Module:
         for strip in weight.split(_strip_rows(layer.in_features))
     ]
     state = strips[0][1]
-    state.absmax, state.shape = torch.cat([each.absmax for _, each in strips]), weight.shape
+    state.absmax = torch.cat([each.absmax for _, each in strips])
+    state.shape = weight.shape
     options = {"quant_type": "nf4", "compress_statistics": False}
     result = bnb.nn.Linear4bit(
         layer.in_features, layer.out_features, False, dtype, device="meta", **options

@@ -123,7 +123,9 @@ def _load_model(
     earlier = merged_adapter(base) if apart else None
     # Adapters must come out of the weights before those are rounded. Weights that are to be
     # quantised are read as they are stored, so that they need not all be in memory at once.
-    read_as = "auto" if four_bit else torch.float32 if earlier else dtype
+    read_as: torch.dtype | str = torch.float32 if earlier else dtype
+    if four_bit:
+        read_as = "auto"
     fast = fast and not why_not_fast(config)
     model = _read_weights(kind, base, config, fast=fast, dtype=read_as, new_head=new_head)
 

@@ -38,7 +38,8 @@ class PythonTool:
     ) -> None:
         if not min(timeout, memory_mb, max_chars) > 0:
             raise UserError("The Python tool's timeout, memory_mb and max_chars must be above 0.")
-        self.__name__, self.limits = name, Limits(timeout, memory_mb, max_chars)
+        self.__name__ = name
+        self.limits = Limits(timeout, memory_mb, max_chars)
         self.sandbox = open_sandbox(sandbox or "bubblewrap", url, memory_mb)
 
     def __call__(self, code: str) -> str:
@@ -80,8 +81,9 @@ def _unfenced(code: str) -> str:
 def _printing_its_value(code: str) -> str:
     """The value is printed in the sandbox: out here, its text could take any time and memory."""
     tree = ast.parse(code, FILE)
-    if not (tree.body and isinstance(last := tree.body[-1], ast.Expr)):
+    if not (tree.body and isinstance(tree.body[-1], ast.Expr)):
         return code
+    last = tree.body[-1]
     # Put `_ = ` before the last statement. Its column is counted in bytes.
     source = code.encode()
     lines_before = source.splitlines(keepends=True)[: last.lineno - 1]

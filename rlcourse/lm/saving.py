@@ -120,7 +120,8 @@ def _save_adapters(
     """
     write = partial(write_adapter, transposed=model.config.model_type == "gpt2")
     for_peft = bool(trained) and model.can_generate()
-    if for_peft and (base := getattr(model, "adapter_base", model.name_or_path)):
+    base = getattr(model, "adapter_base", model.name_or_path)
+    if for_peft and base:
         write(merged, folder / ADAPTER_FOLDER, base)
         return
     write(merged, folder / MERGED_FOLDER, None)

@@ -74,7 +74,8 @@ SHAPES = {
 def shape_of(model: Any) -> ModelShape:
     """The shape of a transformers model."""
     text = model.config.get_text_config()
-    hidden, (heads, kv_heads, head_dim) = text.hidden_size, head_sizes(text)
+    hidden = text.hidden_size
+    heads, kv_heads, head_dim = head_sizes(text)
     return ModelShape(
         parameters=sum(p.numel() * (2 if is_quantized(p) else 1) for p in model.parameters()),
         layers=text.num_hidden_layers,

@@ -50,7 +50,8 @@ def make_tiny_model(
     folder: str | Path, *, hidden: int = 64, layers: int = 2, seed: int = 0
 ) -> Path:
     """Save a Llama with random weights, and its tokenizer, as an ordinary Hugging Face folder."""
-    config, tokenizer = tiny_architecture(hidden, layers), tiny_tokenizer()
+    config = tiny_architecture(hidden, layers)
+    tokenizer = tiny_tokenizer()
     with torch.random.fork_rng(devices=[]), whole_folder(Path(folder)) as partial:
         torch.default_generator.manual_seed(seed)
         save_model(LlamaForCausalLM(config), tokenizer, partial)

@@ -113,7 +113,8 @@ class Tools:
 
     def _run(self, call: Callable[[], Any]) -> tuple[str, bool]:
         try:
-            text = result if isinstance(result := call(), Failure) else str(result)
+            result = call()
+            text = result if isinstance(result, Failure) else str(result)
         except SandboxError:
             raise
         except Exception as error:
@@ -134,7 +135,8 @@ def schema_of(tool: Any, columns: Collection[str]) -> dict[str, Any]:
     shown = [p for p in _parameters(tool) if p.name not in hidden and p.kind is not p.VAR_KEYWORD]
     source = tool if inspect.isroutine(tool) else tool.__call__
     try:
-        hints, stub = get_type_hints(source), cast(Any, lambda: None)
+        hints = get_type_hints(source)
+        stub = cast(Any, lambda: None)
         stub.__name__, stub.__doc__ = tool.__name__, source.__doc__
         stub.__signature__ = inspect.Signature(shown)
         kept = {"return", *(p.name for p in shown)}

@@ -23,7 +23,7 @@ def open_sandbox(name: str, url: str | None, memory_mb: int) -> Sandbox:
         raise UserError(f'There is no sandbox "{name}". {did_you_mean(name, SANDBOXES)}')
     if (url is None) == (name == "sandbox-fusion"):
         raise UserError("The sandbox sandbox-fusion needs a url, and the others take none.")
-    sandbox = SANDBOXES[name](*filter(None, [url]))
+    sandbox = SANDBOXES[name]() if url is None else SANDBOXES[name](url)
     trial = sandbox.run("print(6 * 7)", Limits(30, memory_mb, 1000))
     if trial != ("42\n", ""):
         sandbox.close()
@@ -37,7 +37,8 @@ def run_program(sandbox: Sandbox, code: str, limits: Limits) -> Output:
     Otherwise a few endless loops would time out the reward function's whole batch.
     """
     ALLOWANCE.add(limits.seconds)  # ahead of time, since it may hang
-    start, excused = time.monotonic(), 0.0
+    start = time.monotonic()
+    excused = 0.0
     try:
         output = sandbox.run(code, limits)
         if output.error == limits.timed_out:

@@ -67,7 +67,8 @@ class Bubblewrap:
             raise SandboxError(refusal("it needs Linux."))
         if not (program := shutil.which("bwrap")):
             raise SandboxError(refusal("the program bwrap is not installed."))
-        python, base = Path(sys.executable).resolve(), Path(sys.base_prefix)
+        python = Path(sys.executable).resolve()
+        base = Path(sys.base_prefix)
         found = filter(None, map(importlib.util.find_spec, PACKAGES))
         self.folders = sorted({str(Path(spec.origin or "").parents[1]) for spec in found})
         self.command = [program, *ISOLATION.split()]

@@ -30,7 +30,8 @@ class Monty:
 
         def keep(stream: str, text: str) -> None:
             nonlocal printed
-            printed += text[: limits.chars - len(printed)] if stream == "stdout" else ""
+            if stream == "stdout":
+                printed += text[: limits.chars - len(printed)]
 
         settings: Any = {
             "limits": {

@@ -94,8 +94,11 @@ def why_unusable(reference: Any) -> str | None:
     """Why no completion could match the reference, if none could."""
     if isinstance(reference, Mapping):
         return "is a mapping"
-    if (each := _listed(reference)) != [reference] and reference == reference:
-        return next(filter(None, map(why_unusable, each)), None) if each else "is an empty list"
+    each = _listed(reference)
+    if not each:
+        return "is an empty list"
+    if each[0] is not reference:  # it is a list
+        return next(filter(None, map(why_unusable, each)), None)
     text = "" if reference is None else str(reference).strip()
     if _SPREADSHEET_ERROR.fullmatch(text.replace("NaN", "nan")):
         return f"is {text}, a missing value"
@@ -123,7 +126,8 @@ def _wanted(reference: str) -> Answer:
 def _tidied(text: str, for_number: bool) -> Answer:
     if len(text) > LONGEST:
         return Answer(text.strip().removesuffix("."), "", None, None)
-    if (number := parse_number(text)) is not None and "%" not in text:
+    number = parse_number(text)
+    if number is not None and "%" not in text:
         return Answer(text.strip(), text.strip(), None, number)
     text = " ".join(
         re.sub(r"\\(?:left|right)(?![a-z])|\\displaystyle", "", undressed(text)).split()

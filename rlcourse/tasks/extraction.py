@@ -91,7 +91,9 @@ def _after_hashes(rest: str, kind: str) -> str:
     if not re.match(r"\W*(?!sqrt|pi\b)[^\W\d_]{2}", line.replace("\\", "_")):
         return line
     # Words: a heading, "#### She has $7 left.", or a closing "#### Done!"
-    return "" if below.strip() else _last_number(line) or line * line.isalpha()
+    if below.strip():
+        return ""
+    return _last_number(line) or (line if line.isalpha() else "")
 
 
 def _after_label(rest: str, kind: str) -> str:

@@ -117,7 +117,9 @@ def _parquet(path: Path) -> list[Row]:
 
 def _json(text: str, name: str) -> list[Row]:
     """One array, or objects one after another, on one line each or on several."""
-    decoder, rows, position, line = json.JSONDecoder(), [], 0, 1
+    decoder = json.JSONDecoder()
+    rows: list[Row] = []
+    position, line = 0, 1
     start_of_value = re.compile(r"\S")
     while found := start_of_value.search(text, position):
         line += text.count("\n", position, found.start())
@@ -125,11 +127,10 @@ def _json(text: str, name: str) -> list[Row]:
             record, position = decoder.raw_decode(text, found.start())
         except (ValueError, RecursionError) as error:
             raise UserError(f"{name}, row {line}: not valid JSON ({error}).") from error
-        rows += (
-            numbered(record, name)
-            if isinstance(record, list)
-            else [_row(record, f"{name}, row {line}")]
-        )
+        if isinstance(record, list):
+            rows += numbered(record, name)
+        else:
+            rows.append(_row(record, f"{name}, row {line}"))
         line += text.count("\n", found.start(), position)
     return rows
 

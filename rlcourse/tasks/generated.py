@@ -34,7 +34,8 @@ def scratchpad() -> Task:
     Half the demonstrations of `37+48=` answer at once, `####85`. The others first add column by
     column, `7+8=15,3+4+1=8####85`, and a quarter of those needlessly do so twice.
     """
-    rng, problems = random.Random(0), []
+    rng = random.Random(0)
+    problems = []
     for a, b in product(range(10, 100), repeat=2):
         units = a % 10 + b % 10
         work = f"{a % 10}+{b % 10}={units},{a // 10}+{b // 10}+{units // 10}={(a + b) // 10}"
@@ -51,7 +52,8 @@ def parity(scratch_share: float = 0.15, width: int = 20) -> Task:
     Every demonstration is right. Most answer at once, as in `1101=` → `####1`. The others first
     write the parity so far after each bit: `1001####1`.
     """
-    rng, problems = random.Random(0), []
+    rng = random.Random(0)
+    problems = []
     for number in rng.sample(range(2**width), min(2**width, 12_000)):
         bits = f"{number:0{width}b}"
         running = "".join(map(str, accumulate(map(int, bits), operator.xor)))
@@ -63,7 +65,8 @@ def parity(scratch_share: float = 0.15, width: int = 20) -> Task:
 
 def multiplication(tool_share: float = 0.3) -> Task:
     """Two-digit products, too hard for the tiny model alone. Some demonstrations use the tool."""
-    rng, problems = random.Random(0), []
+    rng = random.Random(0)
+    problems = []
     for a, b in product(range(10, 100), repeat=2):
         call = f"<calculator>{a}*{b}</calculator><result>{a * b}</result>"
         completion = f"{call if rng.random() < tool_share else ''}{a * b}"

@@ -72,7 +72,8 @@ def gsm8k_pairs(path: str | None = None) -> Task:
     pairs = []
     for row in read_rows(file):
         attempts = [value for value in row.values.values() if isinstance(value, dict)]
-        right, wrong = ([a["solution"] for a in attempts if a["is_correct"] == ok] for ok in (1, 0))
+        right = [attempt["solution"] for attempt in attempts if attempt["is_correct"] == 1]
+        wrong = [attempt["solution"] for attempt in attempts if attempt["is_correct"] == 0]
         for chosen, rejected in product(right, wrong):
             columns = {"chosen": chosen, "rejected": rejected}
             pairs.append(Problem(row.values["question"] + "\n", columns, row.where))

@@ -46,10 +46,15 @@ class GuessingGame:
 
 def guess(size: int = 15, guesses: int = 4, count: int = 4000) -> Task:
     """Games of a teacher who picks at random among the numbers that are still possible."""
-    rng, problems = random.Random(0), []
+    rng = random.Random(0)
+    problems = []
     for seed in range(count):
-        game, low, high = GuessingGame(size, guesses), 1, size
-        (prompt, _), turns, over = game.reset(seed=seed), [], False
+        game = GuessingGame(size, guesses)
+        low = 1
+        high = size
+        prompt, _ = game.reset(seed=seed)
+        turns = []
+        over = False
         while not over:
             number = rng.randint(low, high)
             hint, _, over, *_ = game.step(str(number))

@@ -29,7 +29,8 @@ def doors() -> dict[str, str]:
     across = [(CELLS[i], CELLS[i + 1]) for i in range(SIDE * SIDE) if (i + 1) % SIDE]
     walls = across + list(zip(CELLS, CELLS[SIDE:], strict=False))
     random.Random(0).shuffle(walls)
-    region, opened = {cell: cell for cell in CELLS}, []
+    region = {cell: cell for cell in CELLS}
+    opened = []
     for a, b in walls:  # Kruskal's algorithm: open a wall if it parts two regions
         if region[a] != region[b]:
             region = {c: region[a] if r == region[b] else r for c, r in region.items()}
@@ -82,5 +83,6 @@ def distance(start: str, goal: str) -> int:
     """The length of a shortest way."""
     reached, steps = {start}, 0
     while goal not in reached:
-        reached, steps = reached.union(*(doors()[cell] for cell in reached)), steps + 1
+        reached = reached.union(*(doors()[cell] for cell in reached))
+        steps = steps + 1
     return steps

@@ -64,17 +64,6 @@ def parse_number(text: object) -> Fraction | None:
     return _parse(str(text))
 
 
-def value_of(match: re.Match[str] | None) -> Fraction | None:
-    """The value of a match of `NUMBER`."""
-    if match is None or len(match[0]) > 400:
-        return None
-    top = Fraction(match["top"].replace(",", "") + (match["power"] or ""))
-    bottom = Fraction((match["bottom"] or "1").replace(",", ""))
-    if bottom == 0:
-        return None
-    return (int(match["whole"] or 0) + top / bottom) * (-1 if match["minus"] else 1)
-
-
 def undressed(text: str) -> str:
     """The text without the typography and LaTeX spacing of its numbers. 7 million is 7e6."""
     if not text.isascii():
@@ -117,9 +106,10 @@ def split_unit(text: str) -> tuple[str, str | None]:
         return text, None  # 2x and 2 pi are products
     if letters and not found["gap"] and words[0] != "m":
         return text, None
+    if not symbol or len(words) > 1:
+        return found["value"].strip(), None
     power = re.search(r"\^\{?([23])", found["unit"])
-    known = symbol and len(words) == 1
-    return found["value"].strip(), f"{symbol}{power[1] if power else ''}" if known else None
+    return found["value"].strip(), symbol + power[1] if power else symbol
 
 
 @lru_cache(maxsize=4096)
@@ -127,4 +117,12 @@ def _parse(text: str) -> Fraction | None:
     text = with_slashes(undressed(text)).strip().rstrip(".%").removeprefix("+")
     if re.fullmatch(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?", text):
         text = text.replace(" ", "")
-    return value_of(NUMBER.fullmatch(re.sub(r"^(-?[$€£]?) +|^[$€£] ?(?=-)", r"\1", text)))
+    match = NUMBER.fullmatch(re.sub(r"^(-?[$€£]?) +|^[$€£] ?(?=-)", r"\1", text))
+    if match is None or len(match[0]) > 400:
+        return None
+    top = Fraction(match["top"].replace(",", "") + (match["power"] or ""))
+    bottom = Fraction((match["bottom"] or "1").replace(",", ""))
+    if bottom == 0:
+        return None
+    size = int(match["whole"] or 0) + top / bottom
+    return -size if match["minus"] else size

@@ -54,9 +54,9 @@ class Columns:
         check_chat_columns(by_key, row.where)
         columns = row.values | by_key
         roles = {"answer": self.answer_column, "completion": self.completion_column}
-        columns |= {
-            role: by_key[key] for role, name in roles.items() if (key := column_key(name)) in by_key
-        }
+        for role, name in roles.items():
+            if column_key(name) in by_key:
+                columns[role] = by_key[column_key(name)]
         if "answer" not in columns and isinstance(columns.get("reward_model"), dict):  # verl's
             columns["answer"] = columns["reward_model"].get("ground_truth")
         for role in {"completion", "chosen", "rejected"} & set(self.needs) & set(columns):
@@ -119,7 +119,8 @@ def own_task(
     key = Problem.row_key if by_row else Problem.key
     kept, held = _set_apart(train, test, held_out, key)
     if by_row is None and not kept and len(distinct(train, Problem.row_key)) > len(distinct(train)):
-        by_row, (kept, held) = True, _set_apart(train, test, held_out, Problem.row_key)
+        by_row = True
+        kept, held = _set_apart(train, test, held_out, Problem.row_key)
     if test and len(kept) < len(train):
         clean = set(map(id, kept))
         first = next(problem.where for problem in train if id(problem) not in clean)
@@ -141,7 +142,8 @@ def _set_apart(
 def _read(
     path: str, columns: Columns, subset: str | None, file_format: FileFormat
 ) -> dict[str, list[Row]]:
-    source, names = Path(path), ("train", "test", "validation")
+    source = Path(path)
+    names = ("train", "test", "validation")
     if path.startswith(PREFIX):
         splits = {name: numbered(rows, "the data") for name, rows in find_object(path).items()}
         if not splits.get("train"):

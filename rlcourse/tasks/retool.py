@@ -62,7 +62,9 @@ def python_sums(tool_share: float = 0.3, solvable: bool = True) -> Task:
     Some demonstrations run the line, and a few of those twice. If not `solvable`, each reference
     is off by an amount that nothing shows, as if the problems were far too hard.
     """
-    rng, hidden, problems = random.Random(0), random.Random(1), []
+    rng = random.Random(0)
+    hidden = random.Random(1)
+    problems = []
     for _ in range(9000):
         a, b = sorted(rng.sample(range(10, 100), 2))
         prompt, code, value = rng.choice(
@@ -72,8 +74,9 @@ def python_sums(tool_share: float = 0.3, solvable: bool = True) -> Task:
                 (f"{a}+..+{b}?", f"sum(range({a},{b}+1))", sum(range(a, b + 1))),
             ]
         )
-        calls = (rng.random() < tool_share) * rng.choices([1, 2], weights=[9, 1])[0]
-        work = f"<python>{code}</python><result>{value}</result>" * calls
+        uses_tool = rng.random() < tool_share
+        (calls,) = rng.choices([1, 2], weights=[9, 1])
+        work = f"<python>{code}</python><result>{value}</result>" * calls if uses_tool else ""
         answer = value if solvable else value + hidden.randrange(10**5, 10**6)
         problems.append(
             Problem(prompt, {"answer": str(answer), "completion": f"{work}\\boxed{{{value}}}"})

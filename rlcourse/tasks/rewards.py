@@ -51,15 +51,17 @@ class RewardSum:
             "log_metric": logged.add,
             "log_extra": logged.each,
         }
-        scores = [self._scores(reward, table, extras, problems) for reward in self.rewards]
-        numbers = {"reward": [math.nan] * len(problems), "reward/failures": [0.0] * len(problems)}
-        for reward, column in zip(self.rewards, scores, strict=True):
-            own = [math.nan if s is None else s if isinstance(s, float) else 0.0 for s in column]
-            numbers[f"reward/by/{reward.name}"] = own
-            for i in (i for i, score in enumerate(column) if score is not None):
-                so_far = 0.0 if math.isnan(numbers["reward"][i]) else numbers["reward"][i]
-                numbers["reward"][i] = so_far + reward.weight * own[i]
-                numbers["reward/failures"][i] += isinstance(column[i], Exception)
+        totals, failures = [math.nan] * len(problems), [0.0] * len(problems)
+        numbers = {"reward": totals, "reward/failures": failures}
+        for reward in self.rewards:
+            own = numbers[f"reward/by/{reward.name}"] = [math.nan] * len(problems)
+            for i, score in enumerate(self._scores(reward, table, extras, problems)):
+                if score is None:
+                    continue
+                own[i] = 0.0 if isinstance(score, Exception) else score
+                failures[i] += isinstance(score, Exception)
+                so_far = 0.0 if math.isnan(totals[i]) else totals[i]
+                totals[i] = so_far + reward.weight * own[i]
         means = {f"reward/logged/{name}": fmean(values) for name, values in logged.values.items()}
         return numbers | {name: [mean] * len(problems) for name, mean in means.items()}
 
@@ -90,9 +92,11 @@ class RewardSum:
         """Score one sample at a time, after the whole batch gave `error`."""
         scores: list[Score] = []
         start = time.monotonic()
-        for i in range(count := len(table["prompts"])):
+        count = len(table["prompts"])
+        for i in range(count):
+            row = {name: column[i : i + 1] for name, column in table.items()}
             try:
-                scores += self._call(reward, {n: c[i : i + 1] for n, c in table.items()}, extras)
+                scores += self._call(reward, row, extras)
             except Exception as own:
                 scores.append(own)
                 if self.on_failure == "stop" and isinstance(own, type(error)):
@@ -122,7 +126,8 @@ class RewardSum:
         return scores
 
     def _call(self, reward: Reward, table: Table, extras: dict[str, Any]) -> list[Score]:
-        result, count = reward(table, extras, self.timeout), len(table["prompts"])
+        result = reward(table, extras, self.timeout)
+        count = len(table["prompts"])
         result = result.tolist() if hasattr(result, "tolist") else result
         result = list(result) if isinstance(result, Iterator) else result
         if not isinstance(result, list | tuple) or len(result) != count:

@@ -40,12 +40,10 @@ def sentiment(count: int = 4000) -> Task:
     prompts = [opening.format(thing) for opening, thing in product(OPENINGS, THINGS.split())]
 
     def continuation(warmth: int) -> str:
-        adjective, remark = (
-            rng.choice(words[warmth].split(",")) for words in (ADJECTIVES, REMARKS)
-        )
-        return f" {adjective}" + rng.choice(
-            [".", f", and {remark}.", f" and {remark}", f"; {remark}."]
-        )
+        adjective = rng.choice(ADJECTIVES[warmth].split(","))
+        remark = rng.choice(REMARKS[warmth].split(","))
+        ending = rng.choice([".", f", and {remark}.", f" and {remark}", f"; {remark}."])
+        return f" {adjective}{ending}"
 
     problems = []
     for _ in range(count):

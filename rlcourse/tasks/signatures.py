@@ -6,15 +6,23 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rlcourse.errors import UserError, did_you_mean
+from rlcourse.tasks import verifiers
 from rlcourse.tasks.judge import judge
 from rlcourse.tasks.programs import unit_tests
 from rlcourse.tasks.sql import same_rows
-from rlcourse.tasks.verifiers import BUILT_IN_REWARDS, last_turn
 from rlcourse.usercode.calls import call_with_limit
 from rlcourse.usercode.modules import load_function
 from rlcourse.usercode.objects import short_name
 
-BUILT_IN: dict[str, Any] = BUILT_IN_REWARDS | {
+BUILT_IN: dict[str, Any] = {
+    "correct": verifiers.correct,
+    "correct-strict": verifiers.correct_strict,
+    "correct-boxed": verifiers.correct_boxed,
+    "retool": verifiers.retool,
+    "format": verifiers.answer_format,
+    "closeness": verifiers.closeness,
+    "vowels": verifiers.vowels,
+    "maze": verifiers.maze,
     "judge": judge,
     "same-rows": same_rows,
     "unit-tests": unit_tests,
@@ -92,13 +100,18 @@ class Reward(NamedTuple):
             results = call_with_limit(side_by_side, seconds, extendable=True)
         else:
             results = [self._call(sample, seconds) for sample in samples]
-        for result in (result for result in results if isinstance(result, Mapping)):
-            if "score" not in result:
-                raise UserError(f'The reward "{self.name}" returned a dict with no "score".')
-            for key, value in result.items() if "log_metric" in extras else ():
-                if key != "score" and isinstance(value, int | float):
-                    extras["log_metric"](key, value)
-        return [result["score"] if isinstance(result, Mapping) else result for result in results]
+        return [self._score_in(result, extras) for result in results]
+
+    def _score_in(self, result: Any, extras: Mapping[str, Any]) -> Any:
+        """verl's functions may give a dict, whose other numbers are logged."""
+        if not isinstance(result, Mapping):
+            return result
+        if "score" not in result:
+            raise UserError(f'The reward "{self.name}" returned a dict with no "score".')
+        for key, value in result.items():
+            if key != "score" and isinstance(value, int | float) and "log_metric" in extras:
+                extras["log_metric"](key, value)
+        return result["score"]
 
     def _arguments(self, available: dict[str, Any]) -> dict[str, Any]:
         """What the function takes, or a message about something that it needs in vain."""
@@ -112,9 +125,9 @@ class Reward(NamedTuple):
                 f'The reward "{self.name}" needs "{missing[0]}", which neither the data nor its '
                 f"options have (it can take: {', '.join(available)})."
             )
-        return (
-            available if self._takes_any() else {n: x for n, x in available.items() if n in named}
-        )
+        if self._takes_any():
+            return available
+        return {name: value for name, value in available.items() if name in named}
 
     def _parameters(self) -> dict[str, inspect.Parameter]:
         every = inspect.signature(self.function).parameters.values()
@@ -127,18 +140,20 @@ class Reward(NamedTuple):
 
 def function_reward(name: str, weight: float, options: Mapping[str, Any]) -> Reward:
     """A built-in reward by its name, or a user's as `file.py:function`."""
-    function, own = load_function(name, BUILT_IN), name not in BUILT_IN
+    function = load_function(name, BUILT_IN)
+    own = name not in BUILT_IN
     reward = Reward(short_name(name), function, weight, options=options, limited=own)
     reward.check_options()
     return reward
 
 
 def _in_verls_form(row: dict[str, Any]) -> dict[str, Any]:
-    rule = row.get("reward_model") if isinstance(row.get("reward_model"), Mapping) else {}
-    truth = (rule or {}).get("ground_truth", row.get("ground_truth", row.get("answer")))
+    truth = row.get("ground_truth", row.get("answer"))
+    if isinstance(row.get("reward_model"), Mapping):
+        truth = row["reward_model"].get("ground_truth", truth)
     return {
         "data_source": row.get("data_source"),
-        "solution_str": last_turn(row["completions"]),
+        "solution_str": verifiers.last_turn(row["completions"]),
         "ground_truth": truth,
         "extra_info": row.get("extra_info") or {},
     }

@@ -29,9 +29,8 @@ class Problem:
     def key(self) -> str:
         """What makes two problems the same: the prompt, less case and spacing."""
         parts = [{"content": self.prompt}] if isinstance(self.prompt, str) else self.prompt
-        text = " ".join(str(part.get("content") or "") for part in parts) or str(
-            self.columns.get("chosen")
-        )
+        text = " ".join(str(part.get("content") or "") for part in parts)
+        text = text or str(self.columns.get("chosen"))
         return " ".join(text.casefold().split())
 
     def row_key(self) -> str:

@@ -1,7 +1,7 @@
 """The built-in reward functions. Like any other, they have TRL's signature."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -104,14 +104,4 @@ def maze(
     return [float(arrives(*row)) for row in rows]
 
 
-BUILT_IN_REWARDS: dict[str, Callable[..., Any]] = {
-    "correct": correct,
-    "correct-strict": correct_strict,
-    "correct-boxed": correct_boxed,
-    "retool": retool,
-    "format": answer_format,
-    "closeness": closeness,
-    "vowels": vowels,
-    "maze": maze,
-}
 NEED_ANSWERS = {"correct", "correct-strict", "correct-boxed", "retool", "closeness", "same-rows"}

@@ -29,7 +29,8 @@ class WorkerProcess:
     def ask(self, request: Any) -> str | None:
         """The script's reply, or None if the script ended before it had given one."""
         with self._one_at_a_time:
-            process, reply = self._process(), ""
+            process = self._process()
+            reply = ""
             try:
                 with suppress(OSError):
                     print(json.dumps(request), file=process.stdin, flush=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 NUMERIC = re.compile(r"[-+−(]?\d[\d.,\xa0\u202f' ]*+(?:[eE][-+]?\d+)?[-)%]?|-?(?i:nan|inf)")
 HEADER_WITHIN = 50  # lines
+_OTHER_MARK = {",": ".", ".": ","}
 _GROUPED = {  # by decimal mark: a number whose thousands are set apart
     ".": re.compile(r"[-+−]?[1-9]\d{0,2}(?:[,\xa0\u202f' ]\d{3})+(?:\.\d+)?"),
     ",": re.compile(r"[-+−]?[1-9]\d{0,2}(?:[.\xa0\u202f' ]\d{3})+(?:,\d+)?"),
@@ -56,11 +57,12 @@ def by_decimal_mark(cells: Iterable[str]) -> dict[str, list[str]]:
     that have either: 1,234 and 1.234 prove nothing."""
     found: dict[str, list[str]] = {",": [], ".": [], "?": []}
     for cell in filter(NUMERIC.fullmatch, cells):
-        proved = [
-            m for m, other in (",.", ".,") if m in cell and not _GROUPED[other].fullmatch(cell)
-        ]
-        for mark in proved or ["?"] * ("," in cell or "." in cell):
+        marks = [mark for mark in ",." if mark in cell]
+        proved = [mark for mark in marks if not _GROUPED[_OTHER_MARK[mark]].fullmatch(cell)]
+        for mark in proved:
             found[mark].append(cell)
+        if marks and not proved:
+            found["?"].append(cell)
     return found
 
 

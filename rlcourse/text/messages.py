@@ -94,9 +94,9 @@ def _named(item: Any, what: str) -> dict[str, Any]:
 
 def _list_of(value: Any, name: str) -> list[Any]:
     """A list that may be absent, or held as JSON text."""
-    if isinstance(value, str) and value.strip():
-        value = _from_json(value, f'The "{name}"')
-    if not value or (isinstance(value, str) and not value.strip()):
+    if isinstance(value, str):
+        value = _from_json(value, f'The "{name}"') if value.strip() else None
+    if not value:
         return []
     if not isinstance(value, list):
         raise UserError(f'The "{name}" must be a list. Found {value!r:.80}.')

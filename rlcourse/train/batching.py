@@ -61,11 +61,13 @@ def _pieces(
 ) -> list[tuple[int, list[int]]]:
     """Runs of rows that stay together, with their cost: a shared prompt counts once."""
     pieces: list[tuple[int, list[int]]] = []
-    for _, members in groupby(rows, group.__getitem__):
-        for i, row in enumerate(members):
-            cost = pieces[-1][0] + size[row] - shared[row] if i else math.inf
-            if i and (whole_groups or cost <= budget):
-                pieces[-1] = int(cost), [*pieces[-1][1], row]
+    for _, (first, *others) in groupby(rows, group.__getitem__):
+        pieces.append((size[first], [first]))
+        for row in others:
+            cost, together = pieces[-1]
+            cost += size[row] - shared[row]
+            if whole_groups or cost <= budget:
+                pieces[-1] = cost, [*together, row]
             else:
                 pieces.append((size[row], [row]))
     return pieces

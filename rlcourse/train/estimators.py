@@ -34,8 +34,11 @@ def by_group(
             raise UserError(f'by_group: no reward is named "{returns}". The rewards are: {names}.')
         returns = batch.reward_parts[returns]
         batch = batch.leave_unscored(returns.isnan())
-    returns, groups = batch.total_rewards if returns is None else returns, batch.groups()
-    advantages, scored = torch.zeros_like(returns), batch.scored[groups]
+    elif returns is None:
+        returns = batch.total_rewards
+    groups = batch.groups()
+    advantages = torch.zeros_like(returns)
+    scored = batch.scored[groups]
     sizes = scored.sum(1, keepdim=True)
     for size in set(sizes.flatten().tolist()) - {0, 1}:
         rows = groups[scored & (sizes == size)].view(-1, size)
@@ -108,7 +111,8 @@ def gdpo(batch: Batch, settings: RecipeConfig, functions: Functions) -> Batch:
     rewards = torch.stack(list(batch.reward_parts.values()), dim=-1)
     rewards = torch.where(batch.scored[:, None], rewards, torch.nan)
     weights = torch.stack([batch.reward_weights[name] for name in batch.reward_parts], dim=-1)
-    groups, advantages = batch.groups(), rewards.new_zeros(len(batch))
+    groups = batch.groups()
+    advantages = rewards.new_zeros(len(batch))
     advantages[groups] = core.gdpo_advantages(rewards[groups], weights[groups])
     return batch.replace(advantages=advantages)
 
@@ -117,7 +121,8 @@ def gdpo(batch: Batch, settings: RecipeConfig, functions: Functions) -> Batch:
 def greedy(batch: Batch, settings: RecipeConfig, functions: Functions) -> Batch:
     """Against the greedy answer."""
     assert batch.baseline is not None
-    returns, groups = _returns(batch, settings, functions), batch.groups()
+    returns = _returns(batch, settings, functions)
+    groups = batch.groups()
     advantages = torch.empty_like(returns)
     advantages[groups] = functions.remax_advantages(returns[groups], batch.baseline[groups[:, 0]])
     return batch.replace(advantages=advantages)

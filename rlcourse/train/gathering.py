@@ -27,7 +27,8 @@ def plain(collector: Collector, settings: RecipeConfig, functions: Functions) ->
 @part(gives=["greedy"])
 def greedy_baseline(collector: Collector, settings: RecipeConfig, functions: Functions) -> Batch:
     """ReMax: each row also gets the return of the greedy answer to its prompt."""
-    batch, greedy = collector.collect(), collector.replay_greedily()
+    batch = collector.collect()
+    greedy = collector.replay_greedily()
     returns = functions.discounted_return(greedy.rewards, greedy.mask, gamma=settings.gamma)
     if greedy.unscored is not None:
         batch = batch.leave_unscored(greedy.unscored[batch.group])

@@ -83,7 +83,8 @@ class OwnPart:
         try:
             return self.function(*args, **keywords)
         except (TypeError, AttributeError) as error:
-            if "NoneType" not in str(error) or not (found := _unasked_need(error)):
+            found = _unasked_need(error) if "NoneType" in str(error) else None
+            if found is None:
                 raise
             need, place = found
             raise UserError(

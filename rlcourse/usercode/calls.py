@@ -36,7 +36,8 @@ class _Allowance:
     """Seconds, over the life of this process, that sandboxed programs have been allowed to hang."""
 
     def __init__(self) -> None:
-        self.seconds, self._lock = 0.0, threading.Lock()
+        self.seconds = 0.0
+        self._lock = threading.Lock()
 
     def add(self, seconds: float) -> None:
         with self._lock:
@@ -101,7 +102,8 @@ def call_in_place(call: Callable[[], Any], deadline: Deadline) -> Any:
     The interruption comes again and again, in case the function catches everything. In the main
     thread it is a signal, which also ends a sleep or a wait for a socket.
     """
-    thread, finished = threading.current_thread(), threading.Event()
+    thread = threading.current_thread()
+    finished = threading.Event()
     by_signal = HAS_SIGNAL and thread is threading.main_thread()
     running, interruption = True, None
 

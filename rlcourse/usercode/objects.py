@@ -15,7 +15,7 @@ import json
 import re
 import sysconfig
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType
 from typing import Any
@@ -29,17 +29,18 @@ _objects: dict[str, Any] = {}
 
 def function_name(function: Any) -> str:
     """The name under which `find_object` gives the function back."""
-    name = f"{PREFIX}{_own_name(function)}@{code_hash(function)}"
-    copies = (f"{name}~{n}" for n in itertools.count(2))  # for other objects with the same code
-    names = itertools.chain([name], copies)
-    return next(name for name in names if _objects.setdefault(name, function) == function)
+    name = first = f"{PREFIX}{_own_name(function)}@{code_hash(function)}"
+    copies = itertools.count(2)
+    while _objects.setdefault(name, function) != function:  # another object has the same code
+        name = f"{first}~{next(copies)}"
+    return name
 
 
 def table_name(table: Any) -> str:
     """The same for rows, a DataFrame, a `Dataset` or a `DatasetDict`. They are read at once."""
     named = table.items() if isinstance(table, Mapping) else [("train", table)]
     splits = {str(split): _rows(rows) for split, rows in named}
-    name = f"{PREFIX}rows@{_hash(json.dumps(splits, default=str))}"
+    name = f"{PREFIX}rows@{short_hash([json.dumps(splits, default=str)])}"
     _objects[name] = splits
     return name
 
@@ -72,7 +73,7 @@ def without_copy_number(name: Any) -> Any:
 
 def code_hash(function: Any) -> str:
     """Of the code, less comments and layout, and of the constants and own functions it names."""
-    return _hash("\n".join(_described(function, set())))
+    return short_hash(_described(function, set()))
 
 
 def code_text(function: Any) -> str:
@@ -120,8 +121,8 @@ def _function(function: Any, seen: set[int]) -> Iterator[str]:
     yield code_text(function)
     steps = _instructions(function)
     known = function.__globals__ | inspect.getclosurevars(function).nonlocals
-    read = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
-    written = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
+    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     named = tuple(known[name] for name in sorted(read - written) if name in known)
     defaults = function.__defaults__, *(function.__kwdefaults__ or {}).items()
     yield from _described((defaults, named), seen)
@@ -160,5 +161,6 @@ def _plain(value: Any) -> Any:
     return [_plain(inner) for inner in value] if isinstance(value, list) else value
 
 
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+def short_hash(lines: Iterable[str]) -> str:
+    """Twelve hexadecimal digits that stand for the lines."""
+    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:12]

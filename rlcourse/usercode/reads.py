@@ -24,12 +24,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from numbers import Number
+from operator import itemgetter
 from pathlib import PurePath
 from types import MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from rlcourse.usercode.objects import INSTALLED, code_text, nested_code
+from rlcourse.usercode.objects import INSTALLED, code_text, nested_code, short_hash
 
 MOST_PARTS = 32  # a larger dict is a table, and has one hash
 DEEPEST = 50  # levels of nesting that are followed
@@ -43,7 +44,7 @@ def what_it_reads(function: Any) -> dict[str, str]:
     walk = _Walk()
     walk.note("the function", function)
     walk.finish()
-    return {label: _hash(texts) for label, texts in sorted(walk.texts.items())}
+    return {label: short_hash(texts) for label, texts in sorted(walk.texts.items())}
 
 
 class _Walk:
@@ -89,12 +90,13 @@ class _Walk:
         if not parts:
             self.texts[name + where].append(self._text(value, 0))
             return
-        self.texts[name + where].append(_hash([self._text(type(value), 0), *sorted(parts)]))
+        self.texts[name + where].append(short_hash([self._text(type(value), 0), *sorted(parts)]))
         for key in sorted(parts):
             self.texts[name + key + where].append(self._text(parts[key], 0))
 
     def _read(self, function: Any) -> None:
-        name, codes = function.__qualname__, list(nested_code(function.__code__))
+        name = function.__qualname__
+        codes = list(nested_code(function.__code__))
         if function not in _first_text:
             _first_text[function] = code_text(function)
         self.texts[f"the code of {name}"].append(_first_text[function])
@@ -116,13 +118,15 @@ class _Walk:
                 contents = list(self._contents(value, depth + 1))
             except Exception:  # an object that cannot be looked into must not stop a run
                 contents = [type(value).__name__]
-            self.seen[id(value)] = value, _hash(contents)
+            self.seen[id(value)] = value, short_hash(contents)
         return self.seen.get(id(value), (value, "too deep"))[1]
 
     def _contents(self, value: Any, depth: int) -> Iterator[str]:
         text = functools.partial(self._text, depth=depth)
         if isinstance(value, dict | MappingProxyType):
-            items = sorted(((text(key), item) for key, item in list(value.items())), key=_first)
+            items = sorted(
+                ((text(key), item) for key, item in list(value.items())), key=itemgetter(0)
+            )
             yield from (f"{key}: {text(item)}" for key, item in items)
         elif isinstance(value, list | tuple | deque):
             yield from map(text, list(value))
@@ -241,11 +245,3 @@ def _is_own_module(namespace: Mapping[str, Any]) -> bool:
         namespace = vars(sys.modules[package])  # a compiled submodule has no file of its own
     file = str(namespace.get("__file__") or next(iter(namespace.get("__path__", ())), ""))
     return not file.startswith(INSTALLED) and not re.search("(site|dist)-packages", file)
-
-
-def _first(pair: tuple[str, Any]) -> str:
-    return pair[0]
-
-
-def _hash(texts: list[str]) -> str:
-    return hashlib.sha256("\n".join(texts).encode(errors="replace")).hexdigest()[:12]

@@ -117,6 +117,13 @@ def test_an_endless_loop_is_stopped_outside_the_main_thread_too(checked):
     assert "line 2" in result.message
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="only a signal ends a regular expression")
+def test_a_runaway_regular_expression_is_stopped_at_its_line(checked):
+    result = checked("import re\nre.match('(a+)+$', 'a' * 50 + 'b')", seconds=0.2)
+    assert result.status == "timeout"
+    assert "line 2" in result.message
+
+
 def test_waiting_costs_an_answer_none_of_its_processor_time(checked):
     assert checked("import time\ntime.sleep(1)\n" + RIGHT, seconds=0.5).passed
 

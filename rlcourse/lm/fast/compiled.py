@@ -123,4 +123,6 @@ def _with_gradients(out: Tensor, x: Tensor, module: nn.Module) -> list[Tensor]:
     """The output, its gradient in the input, and that in the trained weights."""
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     dx, *dw = torch.autograd.grad(out, [x, *trained], noise(*out.shape, seed=1).to(out))
-    return [out, dx, *([torch.cat([g.flatten() for g in dw])] if dw else [])]
+    if not dw:
+        return [out, dx]
+    return [out, dx, torch.cat([gradient.flatten() for gradient in dw])]

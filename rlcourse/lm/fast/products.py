@@ -135,7 +135,7 @@ class _Recomputing(torch.autograd.Function):
         dys = grads[0].flatten(0, -2).split([len(part.weight) for part in parts], 1)
         # y = h Wᵀ + b, so dh = dy W, dW = dyᵀ h and db = Σ dy. Autograd takes it from there.
         for (weight, bias, _), low_rank, dy in zip(parts, added, dys, strict=True):
-            known += [(h, dy @ weight.to(dtype))]
+            known.append((h, dy @ weight.to(dtype)))
             if weight.requires_grad:
                 known.append((weight, dy.T @ h))
             if bias is not None and bias.requires_grad:

@@ -111,14 +111,13 @@ class Template:
 
     def split(self, message: Message) -> tuple[str, str]:
         """A message's thinking and its answer, whether the thinking is in a key or between tags."""
-        thinking, answer = thinking_of(message), message["content"]
+        thinking = thinking_of(message)
+        answer = message["content"]
         tags = self.think_tags or THINK
         if self.thinks and (answer.lstrip().startswith(tags.opening) or tags.closing in answer):
             before, answer, after = split_at_answer(answer, tags.either)
-            thinking, answer = (
-                thinking or tags.either.sub("", before + after).strip(),
-                answer.lstrip(),
-            )
+            thinking = thinking or tags.either.sub("", before + after).strip()
+            answer = answer.lstrip()
         return thinking, answer
 
     @property

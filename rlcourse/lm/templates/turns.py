@@ -83,7 +83,8 @@ class Turns:
                 f"{prompt[-60:]!r}."
             )
         text = self._up_to_end(text, "tool_calls" in message, goes_on)
-        if (end := self.ends.last) and text.count(end) > 1 + str(message).count(end):
+        end = self.ends.last
+        if end and text.count(end) > 1 + str(message).count(end):
             raise UserError(
                 f"The chat template writes {end} inside a turn, and the model would stop there. "
                 "Name the token that ends a turn as eos_token_id in generation_config.json."
@@ -149,7 +150,8 @@ class Turns:
         finished = whole[len(start) :]
         if tags.left_open(prompt) and not thinking and tags.closing in finished:
             return finished[finished.index(tags.closing) :]
-        text, thought = tags.after_empty_thought(finished), tags.around(thinking.strip())
+        text = tags.after_empty_thought(finished)
+        thought = tags.around(thinking.strip())
         if tags.left_open(prompt):
             opened = prompt[prompt.rindex(tags.opening) :]
             return thought.removeprefix(opened).removeprefix(tags.opening) + text

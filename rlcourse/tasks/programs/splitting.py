@@ -75,7 +75,8 @@ class _Splitter:
         self.sent: set[int] = set()  # which of the statements run beside the code
 
     def add(self, statement: ast.stmt) -> None:
-        test, text = self.tests[-1], ast.unparse(statement)
+        test = self.tests[-1]
+        text = ast.unparse(statement)
         if isinstance(statement, ast.Assert):
             self._add_assert(statement, test)
         elif any(isinstance(node, ast.Assert) for node in ast.walk(statement)):
@@ -108,7 +109,8 @@ class _Splitter:
         condition = self._without_probes(statement.test, test)
         if not test.probes:
             raise CannotTest(f"{shown} does not use the answer")
-        test.condition, test.literal = ast.unparse(condition), _expected_literal(condition)
+        test.condition = ast.unparse(condition)
+        test.literal = _expected_literal(condition)
         self.tests.append(Test())
 
     def _without_probes(self, node: ast.AST, test: Test) -> ast.AST:

@@ -37,7 +37,8 @@ class Expected:
         a LIMIT has cut through a tie. No one result is then right, and this gives None.
         """
         rows, others = _rounded(ties_ascending), _rounded(ties_descending)
-        ends, unmatched = [0], Counter[tuple[Any, ...]]()
+        ends = [0]
+        unmatched = Counter[tuple[Any, ...]]()
         for count, (row, other) in enumerate(zip(rows, others, strict=False), 1):
             for each, change in ((row, 1), (other, -1)):
                 unmatched[each] += change
@@ -53,7 +54,8 @@ class Expected:
 
     def matches(self, given: Rows) -> bool:
         """Whether a query's rows are these."""
-        given, wanted = _rounded(given), self.rows
+        given = _rounded(given)
+        wanted = self.rows
         if not (given and wanted):
             return given == wanted
         if len(given) != len(wanted) or len(given[0]) != len(wanted[0]):

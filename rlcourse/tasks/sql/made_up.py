@@ -20,7 +20,8 @@ LARGEST_GROUP = 1000  # rows
 
 def made_up_rows(schema: Schema, reference: Reference, seed: int) -> str:
     """INSERT statements that fill the tables. The same seed always gives the same rows."""
-    rng, statements = random.Random(seed), []
+    rng = random.Random(seed)
+    statements = []
     variety = VARIETIES[seed % len(VARIETIES)]
     for name, columns in schema.tables.items():
         sizes = _block_sizes(reference, rng)
@@ -52,7 +53,8 @@ def _column(
     rng: random.Random,
 ) -> list[str]:
     """A column's values as SQL, block after block."""
-    name, count = column.name.lower(), sum(sizes)
+    name = column.name.lower()
+    count = sum(sizes)
     constants = reference.constants.get(name, [])
     special = [_literal(value) for constant in constants for value in _around(constant)]
     if name in reference.asked_if_null:

@@ -30,7 +30,8 @@ CONFUSED: dict[type, list[type]] = {
 
 def near_misses(reference: Reference) -> list[str]:
     """Every query that differs from the reference by one slip."""
-    tree, found = reference.tree.copy(), []
+    tree = reference.tree.copy()
+    found = []
     for node in list(tree.walk())[1:]:
         parent, key = node.parent, node.arg_key
         original = parent.args[key]

@@ -126,7 +126,8 @@ def sql_prompt(table: str, columns: Sequence[str], question: str, *, examples: i
 def _problems(rows: list[Row], tables: Tables, examples: int) -> list[Problem]:
     problems = []
     for row in rows:
-        database, question = row.values["db_id"], " ".join(row.values["question"].split())
+        database = row.values["db_id"]
+        question = " ".join(row.values["question"].split())
         query = row.values["query"].strip().removesuffix(";").strip()
         name = _only_table(query)
         if name not in tables[database] or not _texts_are_given(query, question):

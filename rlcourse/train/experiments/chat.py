@@ -19,7 +19,8 @@ def open_chat(
     model: str | Path, *overrides: str, temperature: float = 0.0
 ) -> Iterator[Callable[[str], str]]:
     """A function from a line to the model's reply. A model with a chat template remembers."""
-    trained, history = find_trained(model), Messages()
+    trained = find_trained(model)
+    history = Messages()
     run = config_for(model, trained, None, overrides, {} if trained else {"data": "chat"})
     alone: dict[str, Any] = {
         "reward": [],

@@ -131,9 +131,9 @@ def _named_runs(sources: tuple[str | Path | Sweep, ...]) -> list[tuple[str, Path
     for source in sources:
         if isinstance(source, Sweep):
             named += [(arm, r.out) for arm, results in source.arms.items() for r in results]
-        elif (folder := Path(source).expanduser()).joinpath(MARKER).exists():
-            named += _in_sweep(folder)
-        elif runs := [folder] if is_run(folder) else sorted(filter(is_run, folder.glob("*"))):
+        elif Path(source, MARKER).expanduser().exists():
+            named += _in_sweep(Path(source).expanduser())
+        elif runs := _runs_in(Path(source).expanduser()):
             loose += runs
         else:
             raise UserError(f"{source} is not the folder of a run, of several runs, or of a sweep.")
@@ -142,6 +142,10 @@ def _named_runs(sources: tuple[str | Path | Sweep, ...]) -> list[tuple[str, Path
         named += [(arm_of[run.resolve()], run) for run in loose if run.resolve() in arm_of]
         loose = [run for run in loose if run.resolve() not in arm_of]
     return named + _by_settings(loose)
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    return [folder] if is_run(folder) else sorted(filter(is_run, folder.glob("*")))
 
 
 def _in_sweep(folder: Path) -> list[tuple[str, Path]]:
@@ -161,11 +165,14 @@ def _by_settings(folders: list[Path]) -> list[tuple[str, Path]]:
     differing = [key for key in keys if len({repr(tree.get(key)) for tree in trees}) > 1]
     if "recipe.name" in differing:  # it stands for the other settings of the recipe, if it can
         brief = [key for key in differing if key == "recipe.name" or not key.startswith("recipe.")]
-        kinds = [{repr([t.get(k) for k in some]) for t in trees} for some in (brief, differing)]
-        differing = brief if len(kinds[0]) == len(kinds[1]) else differing
-    names = [" ".join(f"{key}={tree.get(key)}" for key in differing) for tree in trees]
-    names = [name or "all" for name in _told_apart_by_contents(names, folders)]
+        if len(set(_names(trees, brief))) == len(set(_names(trees, differing))):
+            differing = brief
+    names = [name or "all" for name in _told_apart_by_contents(_names(trees, differing), folders)]
     return list(zip(names, folders, strict=True))
+
+
+def _names(trees: list[Mapping[str, Any]], keys: list[str]) -> list[str]:
+    return [" ".join(f"{key}={tree.get(key)}" for key in keys) for tree in trees]
 
 
 def _told_apart_by_contents(names: list[str], folders: list[Path]) -> list[str]:

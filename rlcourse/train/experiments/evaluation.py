@@ -57,7 +57,8 @@ class Evaluation:
         return text.replace("-Infinity", "null").replace("Infinity", "null")
 
     def __repr__(self) -> str:
-        tables, width = self._tables(), max(28, *map(len, self.model))
+        tables = self._tables()
+        width = max(28, *map(len, self.model))
         lines = [f"{name}: {weights}" for name, weights in self.scored.items()]
         lines.append(f"{self.problems} problems; mean [95% interval over problems]")
         lines.append(f"{'':{width}}" + "".join(f"{name:>28}" for name in tables))
@@ -97,7 +98,8 @@ def evaluate(
     paths = {name: path for name, path in {"model": model, "against": against}.items() if path}
     trained = {name: find_trained(path) for name, path in paths.items()}
     resolved = config_for(model, trained["model"], config, overrides, settings)
-    processes, task = Processes(resolved), config_task(resolved)
+    processes = Processes(resolved)
+    task = config_task(resolved)
     if taken := [name for name in FILES if out and Path(out, name).exists()]:
         raise UserError(f"{out} already holds a {taken[0]}. Choose another folder.")
     tables, lines = {}, {}
@@ -196,7 +198,7 @@ def _choose(task: Task, worker: "RolloutWorker", count: int | None) -> list[Prob
 def _measure(
     worker: "RolloutWorker",
     problems: list[Problem],
-    n: int,
+    samples: int,
     ks: list[int],
     callbacks: Sequence[Callback],
 ) -> tuple[list[dict[str, Any]], Table]:
@@ -204,21 +206,18 @@ def _measure(
     from rlcourse.train.worlds.worker import mean_scores, results_batch
 
     greedy = worker.sample_and_score(problems, temperature=0)
-    repeated = [problem for problem in problems for _ in range(n)]
-    sampled = (
-        worker.sample_and_score(repeated, temperature=worker.config.sampler.temperature)
-        if n
-        else []
-    )
+    repeated = [problem for problem in problems for _ in range(samples)]
+    temperature = worker.config.sampler.temperature
+    sampled = worker.sample_and_score(repeated, temperature=temperature) if repeated else []
     if callbacks and worker.processes.is_main:
         call_back(callbacks, results_batch(greedy, 1), mean_scores(greedy))
     for result in (*greedy, *sampled):
         result.pop("row", None)
     lines: list[dict[str, Any]] = []
     for i, problem in enumerate(problems):
-        mine = sampled[i * n : (i + 1) * n]
+        mine = sampled[i * samples : (i + 1) * samples]
         figures = {f"{name} greedy": value for name, value in greedy[i]["scores"].items()}
-        if n:
+        if samples:
             for name in greedy[i]["scores"]:
                 figures |= _figures(name, problem, mine, ks)
         line = {"prompt": problem.prompt, "columns": problem.columns}

@@ -51,7 +51,8 @@ def dry_run(
         first = stage_config(resolved, next(iter(resolved.stages), ""))
         if first.model.path != "tiny":
             return f"The later stages need the model of the first, shown here.\n{dry_run(first)}"
-    processes, task = Processes(resolved), config_task(resolved)
+    processes = Processes(resolved)
+    task = config_task(resolved)
     with tempfile.TemporaryDirectory() as scratch:
         job = Job(Path(scratch), processes, StopRequests(Path(scratch), None))
         ready = job.with_models(resolved, RunFolder(Path(scratch), processes))
@@ -68,9 +69,8 @@ def _sampled(
     from rlcourse.train.worlds.worker import mean_scores, results_batch
 
     size = config.batch.group_size
-    with open_worker(
-        load_config(config, "model.teacher=null", recipe="reinforce"), task, processes
-    ) as worker:
+    only_sampling = load_config(config, "model.teacher=null", recipe="reinforce")
+    with open_worker(only_sampling, task, processes) as worker:
         if not config.model.teacher:
             worker.require_rewards()
         task = fit(task, config, worker.prompt_excess)
@@ -92,27 +92,32 @@ def _sampled(
             lines.append(f"  reward {result['scores']['reward']:6.2f}  {result['completion']!r}")
             if worker.chat.templated:  # a reward reads the parsed turns, and not these tokens
                 lines.append(f"         tokens  {_marked(worker.chat, result['row'])!r}")
-    means = mean_scores(results)
-    rewards = [[r["scores"]["reward"] for r in group] for group in groups]
+    return [*lines, "", *_summary(config, groups, mean_scores(results))]
+
+
+def _summary(config: Config, groups: list[list[Any]], means: dict[str, float]) -> list[str]:
+    size = config.batch.group_size
+    rewards = [[result["scores"]["reward"] for result in group] for group in groups]
     silent = fmean(len({r for r in group if not math.isnan(r)}) <= 1 for group in rewards)
     unscored = fmean(math.isnan(r) for group in rewards for r in group)
-    lines += ["", f"Over {len(groups)} prompts × {size} samples:"]
+    table = {}
     if "accuracy" in means:
-        lines.append(f"  pass rate              {means['accuracy']:.0%}")
-    lines += [f"  mean reward            {means.get('reward', math.nan):.3f}"]
+        table["pass rate"] = f"{means['accuracy']:.0%}"
+    table["mean reward"] = f"{means.get('reward', math.nan):.3f}"
     if unscored:
-        lines.append(f"  unscored (None)        {unscored:.0%}")
+        table["unscored (None)"] = f"{unscored:.0%}"
     if size > 1:
-        lines.append(f"  groups without signal  {silent:.0%}")
-    lines += [f"  truncated              {means['truncated']:.0%}"]
-    lines += [
-        f"  mean length            {means['length']:.0f} of {config.sampler.max_tokens} tokens"
-    ]
+        table["groups without signal"] = f"{silent:.0%}"
+    table["truncated"] = f"{means['truncated']:.0%}"
+    table["mean length"] = f"{means['length']:.0f} of {config.sampler.max_tokens} tokens"
     if "turns" in means:
-        lines.append(f"  mean turns             {means['turns']:.1f}")
+        table["mean turns"] = f"{means['turns']:.1f}"
     if "tool_calls" in means:
-        calls, errors = (round(means[n] * len(results)) for n in ("tool_calls", "tool_errors"))
-        lines += [f"  tool errors            {errors} of {calls} calls"]
+        samples = size * len(groups)
+        calls, errors = (round(means[name] * samples) for name in ("tool_calls", "tool_errors"))
+        table["tool errors"] = f"{errors} of {calls} calls"
+    lines = [f"Over {len(groups)} prompts × {size} samples:"]
+    lines += [f"  {name:23}{value}" for name, value in table.items()]
     if size > 1 and silent > 0.8 and not config.model.teacher:
         lines.append("Few groups differ in reward, so there is little to learn from.")
     if means["truncated"] > 0.3:
@@ -126,7 +131,8 @@ def _written(config: Config, task: Task, processes: Processes) -> list[str]:
     from rlcourse.train.worlds.written import WrittenRows
 
     with closing(RolloutWorker(config, task, processes)) as worker:
-        chat, examples = worker.chat, WrittenRows(config, worker.chat)
+        chat = worker.chat
+        examples = WrittenRows(config, worker.chat)
     train, held_out = (
         fitting(part, examples.excess, config.data.overlong) for part in (task.train, task.held_out)
     )

@@ -75,12 +75,10 @@ def sweep(
         raise UserError(f"A sweep has 1 to {MOST_RUNS:,} runs.")
     name = Path(config).stem if isinstance(config, str | Path) else "config"
     folder = Path(out or f"runs/sweep-{name}").expanduser()
-    configs = {
-        " ".join([label, *values]).strip() or name: _resolve(
-            config, [*fixed, *values], settings, arm
-        )
-        for (label, arm), values in itertools.product(named, varied)
-    }
+    configs = {}
+    for (label, arm), values in itertools.product(named, varied):
+        title = " ".join([label, *values]).strip() or name
+        configs[title] = _resolve(config, [*fixed, *values], settings, arm)
     places = _claim(folder, list(configs))
     runs = {
         (arm, seed): load_config(own, seed=seed, out=folder / places[arm] / f"seed-{seed}")
@@ -88,9 +86,13 @@ def sweep(
         for seed in range(own.seed, own.seed + seeds)
     }
     runner = _Runner(folder, _jobs(jobs, list(configs.values()), functions), functions, progress)
-    runs = runner.with_shared_stages(runs, folder) if len(configs) > 1 else runs
+    if len(configs) > 1:
+        runs = runner.with_shared_stages(runs)
     results = dict(zip(runs, runner.train(list(runs.values())), strict=True))
-    by_arm = {arm: [r for (a, _), r in results.items() if a == arm and r] for arm in configs}
+    by_arm: dict[str, list[Result]] = {title: [] for title in configs}
+    for (title, _), result in results.items():
+        if result:
+            by_arm[title].append(result)
     return Sweep(folder, by_arm, runner.stopped)
 
 
@@ -101,7 +103,7 @@ class _Runner:
         self.folder, self.jobs, self.functions, self.progress = folder, jobs, functions, progress
         self.stopped: str | None = None
 
-    def with_shared_stages(self, runs: dict[Any, Config], folder: Path) -> dict[Any, Config]:
+    def with_shared_stages(self, runs: dict[Any, Config]) -> dict[Any, Config]:
         """Train each distinct stage once, and give the runs those models."""
         stages: dict[Path, Config] = {}
 
@@ -109,7 +111,8 @@ class _Runner:
             own = stage_config(parent, name)
             uses_stages = "stage:" in own.model_dump_json(exclude={"stages"})
             text = own.model_dump_json(exclude=None if uses_stages else {"stages"})
-            path = folder / "stages" / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+            digest = hashlib.sha256(text.encode()).hexdigest()[:10]
+            path = self.folder / "stages" / f"{name}-{digest}"
             stages[path] = load_config(own, out=path)
             return path.resolve() / "model"
 
@@ -148,8 +151,8 @@ class _Runner:
             self.stopped = self.stopped or result.stopped
         if self.progress:
             figure = headline(result.after)
-            news = result.stopped or (f"{figure.name} {figure.value:.3f}" if figure else "done")
-            print(f"{result.out}: {news}", file=sys.stderr)
+            news = f"{figure.name} {figure.value:.3f}" if figure else "done"
+            print(f"{result.out}: {result.stopped or news}", file=sys.stderr)
         return result
 
 
@@ -173,7 +176,10 @@ def _between_commas(text: str) -> list[str]:
     values, depth = [""], 0
     for letter in text:
         depth += (letter in "[{") - (letter in "]}")
-        values += [""] if letter == "," and not depth else [values.pop() + letter]
+        if letter == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += letter
     return values
 
 
@@ -196,7 +202,8 @@ def _claim(folder: Path, arms: list[str]) -> dict[str, str]:
         if not marker.exists() and holds_files(folder):
             raise UserError(f"{folder} holds other files and no sweep. Choose another folder.")
         places = json.loads(marker.read_bytes())["arms"] if marker.exists() else {}
-        for arm in (arm for arm in arms if arm not in places):
+        new_arms = [arm for arm in arms if arm not in places]
+        for arm in new_arms:
             place = re.sub(r"[^\w.=+-]+", "_", arm).strip("._")[:80] or "arm"
             taken = {name.casefold() for name in (*places.values(), "stages", MARKER)}
             places[arm] = f"{place}-{len(places) + 1}" if place.casefold() in taken else place

@@ -52,7 +52,8 @@ class Yardsticks:
             settings = [source.weight for source in sources.values()] or _tasks(config)
             by_environment = True
         elif _ACCURACY.fullmatch(metric) and config.environment:
-            settings, sources, by_environment = [config.eval.pass_mark], {}, True
+            settings, sources = [config.eval.pass_mark], {}
+            by_environment = True
         elif _ACCURACY.fullmatch(metric) and sources and any(map(is_own_data, data)):
             # With a user's own data and rewards, the first reward says what is correct.
             first = config.reward.functions[0]

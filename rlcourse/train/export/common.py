@@ -62,10 +62,13 @@ def task_settings(config: Config) -> dict[str, Any]:
     recipe = "reinforce"  # it only says which columns to read
     if parts.supervised:
         recipe = "dpo" if parts.paired else "sft"
-    return {
+    settings = {
         "model": config.model.path,
         "data": tree.get("data", {}),
         "reward": rewards,
         "recipe": recipe,
         "sampler": {"max_tokens": config.sampler.max_tokens},
-    } | {key: tree[key] for key in ["environment"] if key in tree}
+    }
+    if "environment" in tree:
+        settings["environment"] = tree["environment"]
+    return settings

@@ -56,7 +56,7 @@ class Handover:
 
     def trl_rewards(self) -> list[Any]:
         """Functions, and the paths of reward models."""
-        return [s.model or self._reward(s) for s in self.sources]
+        return [source.model or self._reward(source) for source in self.sources]
 
     def trl_environment(self) -> Callable[[], Any]:
         """What makes an instance of the environment."""
@@ -100,10 +100,11 @@ class Handover:
     def verl_score(self, text: str, columns: dict[str, Any]) -> float:
         """The weighted sum of the rewards of one completion."""
         row: dict[str, Any] = {name: [value] for name, value in columns.items()}
-        row |= {"prompts": row["prompt"], "completions": [as_messages(text, "assistant")]}
-        row |= {"completion_ids": [self.chat.encode(text)]}
-        row |= {"trainer_state": TrainerState()}
-        row |= dict.fromkeys(["log_metric", "log_extra"], lambda *_: None)
+        row["prompts"] = row["prompt"]
+        row["completions"] = [as_messages(text, "assistant")]
+        row["completion_ids"] = [self.chat.encode(text)]
+        row["trainer_state"] = TrainerState()
+        row["log_metric"] = row["log_extra"] = lambda *_: None
         scores = [(s.weight, self._reward(s)(**row)[0]) for s in self.sources if s.function]
         applying = [(weight, score) for weight, score in scores if score is not None]
         return float(sum(weight * score for weight, score in applying if not math.isnan(score)))
@@ -120,9 +121,7 @@ class Handover:
     def _prompt(self, problem: Problem) -> Any:
         if not self.chat.templated:
             return self.chat.render(problem.prompt)
-        messages, system = self._adapted(problem.prompt, "user"), self.config.data.system_prompt
-        lacking = system is not None and messages[0]["role"] != "system"
-        return [*as_messages(system or "", "system"), *messages] if lacking else messages
+        return self.chat.with_system(self._adapted(problem.prompt, "user"))
 
     def _trl_row(self, problem: Problem) -> dict[str, Any]:
         row = {"prompt": self._prompt(problem)}
@@ -133,10 +132,9 @@ class Handover:
             )
         if not self.parts.supervised:
             columns = {name: v for name, v in problem.columns.items() if name not in WRITTEN}
-            form = (
-                {} if self.config.environment else {"plain_text": isinstance(problem.prompt, str)}
-            )
-            return columns | row | form
+            if not self.config.environment:
+                row["plain_text"] = isinstance(problem.prompt, str)
+            return columns | row
         for name in self.parts.written_columns:
             text = problem.columns[name]
             row[name] = self._adapted(text, "assistant") if self.chat.templated else text

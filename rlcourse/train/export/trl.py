@@ -65,7 +65,8 @@ def to_trl(config: Config) -> Exported:
     kind = next(iter(objective)) if supervised else advantage["trainer"]
     if kind not in objective:
         raise UserError(f"TRL's {kind} trainer has no recipe.objective={recipe.objective}.")
-    arguments, carried = {"GRPO": _grpo, "RLOO": _rloo}.get(kind, _supervised)(config)
+    translate = {"GRPO": _grpo, "RLOO": _rloo}.get(kind, _supervised)
+    arguments, carried = translate(config)
     if "loss_type" in objective[kind] and recipe.aggregation != "token-mean":
         raise UserError(f"TRL has recipe.objective={recipe.objective} only with the token mean.")
     arguments |= {key: value for key, value in advantage.items() if key != "trainer"}
@@ -79,7 +80,7 @@ def to_trl(config: Config) -> Exported:
     trainer["train_dataset"] = Code("task.trl_dataset()")
     if not supervised:
         _add_rewards(config, arguments, trainer, imports)
-        carried += ["recipe.overlong_buffer"]
+        carried.append("recipe.overlong_buffer")
     if source := load_environments(config):
         if source.is_gymnasium or kind != "GRPO":
             raise UserError(
@@ -124,7 +125,7 @@ def _general(config: Config) -> dict[str, Any]:
     most = max((batch.micro_tokens or GPU_MICRO_TOKENS) // longest, 1)
     micro = max(size for size in range(1, min(most, rows) + 1) if rows % size == 0)
     by_hardware = {"auto": Code("torch.cuda.is_available()"), "bf16": True, "fp32": False}
-    schedules = {"constant": "constant_with_warmup"}
+    schedule = "constant_with_warmup" if optimizer.schedule == "constant" else optimizer.schedule
     return {
         "output_dir": f"{config.out or 'runs/' + recipe.name}-trl",
         "seed": config.seed,
@@ -132,7 +133,7 @@ def _general(config: Config) -> dict[str, Any]:
         "per_device_train_batch_size": micro,
         "gradient_accumulation_steps": rows // micro,
         "learning_rate": optimizer.lr,
-        "lr_scheduler_type": schedules.get(optimizer.schedule, optimizer.schedule),
+        "lr_scheduler_type": schedule,
         "warmup_steps": optimizer.warmup_steps * updates,
         "adam_beta1": optimizer.betas[0],
         "adam_beta2": optimizer.betas[1],
@@ -176,14 +177,13 @@ def _sampling(config: Config) -> tuple[dict[str, Any], list[str]]:
             "vllm_tensor_parallel_size": sampler.tensor_parallel,
             "vllm_max_model_length": config.data.max_prompt_tokens + sampler.max_tokens,
         }
-    sampling = [
-        f"sampler.{key}" for key in ("name", "temperature", "memory_share", "tensor_parallel")
-    ]
-    return arguments, [*sampling, "batch", "recipe.mask_overlong"]
+    carried = ["sampler.name", "sampler.temperature", "sampler.memory_share"]
+    return arguments, [*carried, "sampler.tensor_parallel", "batch", "recipe.mask_overlong"]
 
 
 def _grpo(config: Config) -> tuple[dict[str, Any], list[str]]:
-    (arguments, carried), recipe = _sampling(config), config.recipe
+    recipe = config.recipe
+    arguments, carried = _sampling(config)
     arguments |= {
         "loss_type": LOSS_TYPES.get(recipe.aggregation, "dr_grpo"),
         "scale_rewards": "group" if recipe.scale_by_std else "none",
@@ -200,8 +200,9 @@ def _grpo(config: Config) -> tuple[dict[str, Any], list[str]]:
         arguments["vllm_importance_sampling_clip_max"] = recipe.importance_cap
     if recipe.importance_mask:
         arguments["vllm_importance_sampling_mode"] = "token_mask"
-        for end, bound in zip(("min", "max"), recipe.importance_mask, strict=True):
-            arguments[f"vllm_importance_sampling_clip_{end}"] = bound
+        low, high = recipe.importance_mask
+        arguments["vllm_importance_sampling_clip_min"] = low
+        arguments["vllm_importance_sampling_clip_max"] = high
     keys = ["scale_by_std", "clip_low", "clip_high", "dual_clip", "kl_loss", "entropy_bonus"]
     if config.sampler.name == "vllm":
         keys += ["importance_cap", "importance_mask"]
@@ -211,7 +212,8 @@ def _grpo(config: Config) -> tuple[dict[str, Any], list[str]]:
 
 
 def _rloo(config: Config) -> tuple[dict[str, Any], list[str]]:
-    (arguments, carried), recipe = _sampling(config), config.recipe
+    recipe = config.recipe
+    arguments, carried = _sampling(config)
     arguments |= {"beta": recipe.kl_reward, "normalize_advantages": recipe.whiten_advantages}
     carried += ["recipe.kl_reward", "recipe.whiten_advantages"]
     if recipe.aggregation == "seq-mean-token-sum":

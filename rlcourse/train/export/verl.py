@@ -79,20 +79,21 @@ def to_verl(config: Config) -> Exported:
     found = ["it evaluates on all held-out problems, and draws other random numbers"]
     if RecipeParts(recipe).needs_critic:
         tree["critic"] = _critic(config)
-        carried += ["recipe.whiten_advantages"]
+        carried.append("recipe.whiten_advantages")
         if not recipe.whiten_advantages:
             found.append("verl always whitens GAE's advantages")
     if "algorithm.filter_groups.enable" in gather:
-        carried += ["recipe.max_refills"]
-        found += [f"recipe.max_refills={recipe.max_refills} is ignored: verl refills without limit"]
+        carried.append("recipe.max_refills")
+        found.append(
+            f"recipe.max_refills={recipe.max_refills} is ignored: verl refills without limit"
+        )
     if "trainer.use_v1" in gather:
-        found += ["ReMax runs in verl's older trainer, which verl has deprecated"]
+        found.append("ReMax runs in verl's older trainer, which verl has deprecated")
     found = differences(config, carried) + found
-    added = [
-        (f"+data.apply_chat_template_kwargs.{k}", json.dumps(v, ensure_ascii=False))
-        for k, v in leaves(template_options(config))
-    ]
-    pairs = [*leaves(tree), *added]
+    pairs = list(leaves(tree))
+    for key, value in leaves(template_options(config)):
+        as_json = json.dumps(value, ensure_ascii=False)
+        pairs.append((f"+data.apply_chat_template_kwargs.{key}", as_json))
     script = SCRIPT.format(
         differences=comments(found),
         folder=shlex.quote(f"{config.out or 'runs/' + recipe.name}-verl"),

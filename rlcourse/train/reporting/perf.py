@@ -38,7 +38,8 @@ def throughput(
     learner: Learner, sampled: Sequence[Batch], times: dict[str, float], peak_gb: float
 ) -> dict[str, float]:
     """Rates are per process. Tokens count every row's prompt and completion, as verl's do."""
-    processes, tokens = learner.processes, sum(int(batch.size.sum()) for batch in sampled)
+    processes = learner.processes
+    tokens = sum(int(batch.size.sum()) for batch in sampled)
     mine = peak_gb, learner.trained_tokens
     memory, trained = zip(*processes.gather([mine]), strict=True)
     metrics = {

@@ -49,7 +49,10 @@ class Headline(NamedTuple):
 
 def headline(row: Metrics) -> Headline | None:
     """The main figure of a step's evaluation, if it had one."""
-    return next((Headline(k, row[k]) for name in HEADLINES if (k := f"eval/{name}") in row), None)
+    for name in HEADLINES:
+        if f"eval/{name}" in row:
+            return Headline(f"eval/{name}", row[f"eval/{name}"])
+    return None
 
 
 @dataclass(frozen=True, repr=False)

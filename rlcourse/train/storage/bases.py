@@ -11,7 +11,8 @@ def with_run_models(config: Config, run: Path) -> Config:
     outermost = run.resolve().parents[1] if run.resolve().parent.name == "stages" else run
 
     def copied(path: str) -> Path | None:
-        return folder if (folder := base_folder(run, config, path)).is_dir() else None
+        folder = base_folder(run, config, path)
+        return folder if folder.is_dir() else None
 
     return with_model_paths(
         config,

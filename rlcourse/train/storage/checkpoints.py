@@ -40,7 +40,7 @@ def step_of(path: Path) -> int:
 
 def latest(folder: Path) -> Path | None:
     """The newest complete checkpoint, if there is one."""
-    return next(reversed(saved(folder)), None)
+    return max(saved(folder), key=step_of, default=None)
 
 
 def best(folder: Path) -> Path | None:
@@ -51,7 +51,8 @@ def best(folder: Path) -> Path | None:
 
 def best_score(folder: Path) -> float:
     """Its evaluation, or −∞."""
-    return -math.inf if (path := best(folder)) is None else read_state(path)["score"]
+    path = best(folder)
+    return -math.inf if path is None else read_state(path)["score"]
 
 
 def latest_whole(folder: Path, processes: Processes) -> Path | None:
@@ -59,7 +60,8 @@ def latest_whole(folder: Path, processes: Processes) -> Path | None:
     damaged: dict[Path, str] = {}
     for path in reversed(processes.on_main(lambda: saved(folder))):
         mine = checkpoint_damage(path, processes.rank, processes.count)
-        if not (faults := [fault for fault in processes.gather([mine]) if fault]):
+        faults = [fault for fault in processes.gather([mine]) if fault]
+        if not faults:
             for broken, fault in damaged.items():
                 log.warning("%s is damaged (%s). Going on from %s.", broken, fault, path.name)
                 processes.on_main(functools.partial(_set_aside, broken))
@@ -106,18 +108,15 @@ def save(
         partial.rename(folder / f"step-{state['step']}")
         _prune(folder, keep)
 
-    def failed(error: BaseException) -> UserError:
-        shutil.rmtree(partial, ignore_errors=True)
-        return UserError(
-            f"Cannot save step {state['step']} in {folder}: {_cause(error)}. Earlier checkpoints "
-            "are intact. Free some disk space, and run the same command again."
-        )
-
     def guarded(action: Callable[[], Any]) -> None:
         try:
             action()
         except (OSError, dcp.CheckpointException) as error:
-            raise failed(error) from error
+            shutil.rmtree(partial, ignore_errors=True)
+            raise UserError(
+                f"Cannot save step {state['step']} in {folder}: {_cause(error)}. Earlier "
+                "checkpoints are intact. Free some disk space, and run the same command again."
+            ) from error
 
     processes.on_main(lambda: shutil.rmtree(partial, ignore_errors=True))
     guarded(lambda: _quietly(dcp.save, tensors, partial))
@@ -131,15 +130,10 @@ def amend(path: Path, changes: dict[str, Any]) -> None:
 
 def load_weights(path: Path, parameters: dict[str, Any]) -> None:
     """Load some of a checkpoint's weights, on this process alone."""
-    import torch.distributed.checkpoint as dcp
-
     require_whole(path)
     stored = stored_names(path)
     tensors = {f"weight/{stored_name(name, stored)}": p.detach() for name, p in parameters.items()}
-    try:
-        _quietly(functools.partial(dcp.load, no_dist=True), tensors, path)
-    except (Exception, dcp.CheckpointException) as error:
-        raise UserError(f"{path} is from another model ({_cause(error)}).") from error
+    _load_tensors(path, tensors, no_dist=True)
 
 
 def require_whole(path: Path) -> None:
@@ -151,22 +145,27 @@ def require_whole(path: Path) -> None:
 
 def load(path: Path, learner: Learner, *, weights_only: bool = False) -> dict[str, Any]:
     """Load a checkpoint into the learner, and return its plain state."""
-    import torch.distributed.checkpoint as dcp
-
-    state, stored = read_state(path), stored_names(path)
+    state = read_state(path)
+    stored = stored_names(path)
     parameters = {stored_name(name, stored): p for name, p in learner.parameters.items()}
     tensors = {f"weight/{name}": p.detach() for name, p in parameters.items()}
+    for name, parameter in parameters.items():
+        if weights_only and name in learner.critic and f"weight/{name}" not in stored:
+            del tensors[f"weight/{name}"]  # a fork may add a critic
+        elif not weights_only and f"step/{name}" in stored:
+            moments = learner.optimizer.state[parameter]
+            tensors |= {f"{kind}/{name}": value for kind, value in moments.items()}
+    _load_tensors(path, tensors)
+    return state
+
+
+def _load_tensors(path: Path, tensors: dict[str, Any], *, no_dist: bool = False) -> None:
+    import torch.distributed.checkpoint as dcp
+
     try:
-        for name, parameter in parameters.items():
-            if weights_only and name in learner.critic and f"weight/{name}" not in stored:
-                del tensors[f"weight/{name}"]  # a fork may add a critic
-            elif not weights_only and f"step/{name}" in stored:
-                moments = learner.optimizer.state[parameter]
-                tensors |= {f"{kind}/{name}": value for kind, value in moments.items()}
-        _quietly(dcp.load, tensors, path)
+        _quietly(functools.partial(dcp.load, no_dist=no_dist), tensors, path)
     except (Exception, dcp.CheckpointException) as error:
         raise UserError(f"{path} is from another model ({_cause(error)}).") from error
-    return state
 
 
 def stored_names(path: Path) -> set[str]:

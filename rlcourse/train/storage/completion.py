@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 def is_complete(config: Config, folder: RunFolder) -> bool:
     """If not, the run is no longer marked as done. Damage is named, and mended where it can be."""
-    marker, checkpoint = folder.path / "done.json", checkpoints.latest(folder.checkpoints)
+    marker = folder.path / "done.json"
+    checkpoint = checkpoints.latest(folder.checkpoints)
     if not marker.exists() or not folder.model.exists():
         return False
     rows = read_log(folder.path / "metrics.jsonl")
@@ -47,7 +48,8 @@ def _done(config: Config, folder: RunFolder, rows: list[dict[str, Any]]) -> dict
     except (ValueError, KeyError, TypeError):
         log.warning("%s is damaged, and is written again.", folder.path / "done.json")
     last: dict[str, Any] = rows[-1] if rows else {"step": 0}
-    goal, figure = config.eval.stop_at, headline(last)
+    goal = config.eval.stop_at
+    figure = headline(last)
     reached = goal is not None and figure is not None and figure.reaches(goal)
     done = {"step": last["step"], "reached_goal": reached}
     folder.write("done.json", json.dumps(done))

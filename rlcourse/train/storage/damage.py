@@ -31,7 +31,8 @@ def checkpoint_damage(path: Path, rank: int = 0, processes: int = 1) -> str | No
         file = ".metadata"
         index: Any = dcp.FileSystemReader(path).read_metadata()
         for item in list(index.storage_data.values())[rank::processes]:
-            with (path / (file := item.relative_path)).open("rb") as data:
+            file = item.relative_path
+            with (path / file).open("rb") as data:
                 data.seek(item.offset)
                 if zipfile.ZipFile(io.BytesIO(data.read(item.length))).testzip():
                     raise ValueError("a tensor's checksum is wrong")

@@ -107,7 +107,8 @@ class StateWatch:
         """Mark the values that have changed since the start."""
         marks: dict[str, str] = {}
         for key, function in self.functions.items():
-            before, now = self.at_start[key], what_it_reads(function)
+            before = self.at_start[key]
+            now = what_it_reads(function)
             changed = [label for label in before if now.get(label) != before[label]]
             _state.setdefault(id(function), (function, set()))[1].update(changed)
             for label in changed:

@@ -16,7 +16,7 @@ import torch
 
 from rlcourse.core import Batch
 from rlcourse.errors import UserError
-from rlcourse.outputs import whole_file, whole_folder, write_whole
+from rlcourse.outputs import whole_file, whole_folder, write_whole, writing_to
 from rlcourse.train.hardware.processes import Processes
 from rlcourse.train.storage.ownership import STAMP, is_run
 
@@ -42,7 +42,7 @@ class RunFolder:
         """Hold the folder. The system frees the lock when the process dies, however it does."""
 
         def lock() -> None:
-            with self._writing():
+            with writing_to(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 in_use = any(not file.name.startswith(".") for file in self.path.iterdir())
                 if in_use and not is_run(self.path):
@@ -63,14 +63,14 @@ class RunFolder:
     def append(self, name: str, rows: list[dict[str, Any]]) -> None:
         """Add lines to a log."""
         if self.writes:
-            with self._writing(), (self.path / name).open("a", encoding="utf-8") as file:
+            with writing_to(self.path), (self.path / name).open("a", encoding="utf-8") as file:
                 file.write("".join(json.dumps(row) + "\n" for row in rows))
 
     def flush(self) -> None:
         """Get the logs onto the disk, so that a checkpoint is never ahead of them."""
         if self.writes:
             for name in LOGS:
-                with self._writing(), (self.path / name).open("ab") as file:
+                with writing_to(self.path), (self.path / name).open("ab") as file:
                     os.fsync(file.fileno())
 
     def rewind(self, last_row: dict[str, float], *, replace: bool = False) -> None:
@@ -81,22 +81,28 @@ class RunFolder:
         if not self.writes:
             return
         step = last_row.get("step", -1)
-        for name in LOGS:
-            path, seen = self.path / name, set()
-            with self._writing(), whole_file(path) as kept:
-                for line, row in _lines(path):
-                    if row["step"] <= step - (replace and name == "metrics.jsonl"):
-                        kept.write(line)
-                        seen.add(row["step"])
-            if name == "metrics.jsonl" and step >= 0 and step not in seen:
-                self.append(name, [last_row])
-            if name == "metrics.jsonl" and (lost := len(set(range(int(step))) - seen)):
-                log.warning("%s lacks %d of its steps. The weights are not affected.", path, lost)
+        self._keep_up_to("samples.jsonl", step)
+        kept = self._keep_up_to("metrics.jsonl", step - 1 if replace else step)
+        if step >= 0 and step not in kept:
+            self.append("metrics.jsonl", [last_row])
+        if lost := set(range(int(step))) - kept:
+            message = "%s lacks %d of its steps. The weights are not affected."
+            log.warning(message, self.path / "metrics.jsonl", len(lost))
+
+    def _keep_up_to(self, name: str, step: float) -> set[int]:
+        """Drop a log's later lines, and return the steps that are left."""
+        steps = set()
+        with writing_to(self.path), whole_file(self.path / name) as file:
+            for line, row in _lines(self.path / name):
+                if row["step"] <= step:
+                    file.write(line)
+                    steps.add(row["step"])
+        return steps
 
     def write(self, name: str, text: str) -> None:
         """Replace a file all at once."""
         if self.writes:
-            with self._writing():
+            with writing_to(self.path):
                 write_whole(self.path / name, text)
 
     def export(self, target: Path, save: Callable[[Path | None], Any]) -> None:
@@ -112,7 +118,7 @@ class RunFolder:
 
     def fill(self, target: Path, save: Callable[[Path], Any]) -> None:
         """The same for a folder that the main process writes alone."""
-        with self._writing(), whole_folder(target, stale=OLD_WEIGHTS) as partial:
+        with writing_to(self.path), whole_folder(target, stale=OLD_WEIGHTS) as partial:
             save(partial)
 
     def export_model(self, save: Callable[[Path | None], Any], step: int) -> None:
@@ -125,25 +131,18 @@ class RunFolder:
         from rlcourse.runs.curves import save_curves
 
         if self.writes:
-            with self._writing():
+            with writing_to(self.path):
                 save_curves(self.path, self.path / "curves.png")
 
     def save_bad_batch(self, step: int, batch: Batch) -> None:
         """Keep a batch that gave a non-finite update; `Batch(**torch.load(path))` reads it."""
         if self.writes:
-            with self._writing():
+            with writing_to(self.path):
                 (self.path / "nonfinite").mkdir(exist_ok=True)
                 contents = {field.name: getattr(batch, field.name) for field in fields(batch)}
-                torch.save(contents, saved := io.BytesIO())
+                saved = io.BytesIO()
+                torch.save(contents, saved)
                 write_whole(self.path / "nonfinite" / f"step-{step}.pt", saved.getvalue())
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            why = error.strerror or error
-            raise UserError(f"Cannot write to {self.path}: {why}.") from error
 
 
 def read_log(path: Path) -> list[dict[str, Any]]:

@@ -73,7 +73,8 @@ def settle(config: Config, data: dict[str, str], functions: Functions, folder: R
     config = load_config(config, out=folder.path, optimizer={"horizon": max(horizon, 1)})
     stretched = _stretched(config, config.steps)
     if stored is not None:
-        earlier, current = stored_fingerprints(folder.path), hashes
+        earlier = stored_fingerprints(folder.path)
+        current = hashes
         if "scheme" in earlier:  # those of a function that cannot be had now are kept
             hashes = earlier | hashes | {key: STATE for key in earlier if earlier[key] == STATE}
         else:

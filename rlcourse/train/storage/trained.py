@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlcourse.errors import UserError
-from rlcourse.outputs import holds_files, whole_folder
+from rlcourse.outputs import holds_files, whole_folder, writing_to
 from rlcourse.train.config.loading import load_config, train_command
 from rlcourse.train.reporting.report import headline
 from rlcourse.train.storage import checkpoints, migration
@@ -34,7 +34,8 @@ class Trained(NamedTuple):
         return self.path.name == "model"
 
     def __str__(self) -> str:
-        return f"{'an unknown step' if self.step is None else f'step {self.step}'} of {self.run}"
+        step = "an unknown step" if self.step is None else f"step {self.step}"
+        return f"{step} of {self.run}"
 
 
 def find_trained(path: str | Path, *, best: bool = False) -> Trained | None:
@@ -55,8 +56,10 @@ def find_trained(path: str | Path, *, best: bool = False) -> Trained | None:
         return None
     if best:
         return _checkpoint(path, _best(path))
-    if (path / "model").is_dir() and _newer_checkpoint(found := _model(path)) is None:
-        return found
+    if (path / "model").is_dir():
+        found = _model(path)
+        if _newer_checkpoint(found) is None:
+            return found
     if (newest := checkpoints.latest(path / "checkpoints")) is None:
         raise UserError(f"{path} has no model or checkpoint yet. Go on with: {train_command(path)}")
     return _checkpoint(path, newest)
@@ -67,18 +70,17 @@ def save_trained(source: str | Path, folder: str | Path, *, best: bool = False) 
 
     Returns the step and run that they are from, in words.
     """
-    folder, trained = Path(folder).expanduser(), find_trained(source, best=best)
+    folder = Path(folder).expanduser()
+    trained = find_trained(source, best=best)
     if trained is None:
         raise UserError(f"{source} is neither a run's folder nor a checkpoint in one.")
     if best and not is_run(Path(source).expanduser()):
         raise UserError("The best weights are chosen from a whole run. Name the run's folder.")
-    try:
+    with writing_to(folder):
         if holds_files(folder):
             raise UserError(f"{folder} is not empty. Choose another folder.")
         with whole_folder(folder) as partial:
             write_model(trained, partial)
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror or error}.") from error
     return str(trained)
 
 
