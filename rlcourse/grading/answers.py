@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +22,30 @@ class Answers:
 
     def __init__(self, folder: Path, *, seed: str = "0", seconds: float = guard.SECONDS) -> None:
         self.folder, self.seed, self.seconds = folder, seed, seconds
+        self._path_of = cache(partial(answers_file, folder))
         self._loaded: dict[Path, dict[str, Any] | BaseException] = {}
 
     def check(self, exercise: Exercise) -> CheckResult:
         """Judge the folder's answer to an exercise."""
-        result, path = blank(exercise), answers_file(self.folder, exercise.file)
+        result = blank(exercise)
+        path = self._path_of(exercise.file)
         remedy = f"`rlcourse reset {exercise.name}` puts the stub back."
         if path is None:
             return replace(result, message=f"There is no file {exercise.file}. {remedy}")
-        if isinstance(error := self._load(path), BaseException):
+        error = self._load(path)
+        if isinstance(error, BaseException):
             message = guard.explain(error, str(path))
             if isinstance(error, TimeUp):
                 return replace(result, status="timeout", message=message)
             return replace(result, status="error", message=message)
-        if (answer := self.function(exercise)) is None:
+        answer = self.function(exercise)
+        if answer is None:
             return replace(result, message=f"{path.name} has no {exercise.name}. {remedy}")
         return judge(exercise, answer, seed=self.seed, seconds=self.seconds)
 
     def function(self, exercise: Exercise) -> Function | None:
         """The learner's function, if its file runs and has one."""
-        path = answers_file(self.folder, exercise.file)
+        path = self._path_of(exercise.file)
         namespace = self._load(path) if path else None
         answer = namespace.get(exercise.name) if isinstance(namespace, dict) else None
         return answer if callable(answer) else None
@@ -66,10 +70,12 @@ def answers_file(folder: Path, file: str) -> Path | None:
     """The file that holds a lesson's answers, under today's name or the one that it had before."""
     stem = file.removesuffix(".py")
     current = _named(folder, stem)
-    earlier = _named(folder, renumbering.EARLIER_MODULES.get(stem, stem))
-    if current is None or earlier is None or current == earlier:
+    if stem not in renumbering.EARLIER_MODULES:
+        return current
+    earlier = _named(folder, renumbering.EARLIER_MODULES[stem])
+    if current is None or earlier is None:
         return current or earlier
-    stubs = generate.course_files()[f"exercises/{file}"].encode()
+    stubs = generate.stubs(file).encode()
     untouched = editions.fingerprint(current.read_bytes()) == editions.fingerprint(stubs)
     return earlier if untouched else current
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +31,32 @@ def catalogue(private: Path | None = None) -> dict[str, Exercise]:
     return dict(sorted(exercises.items(), key=lambda item: item[1].file))
 
 
-def select(wanted: Sequence[str], private: Path | None = None) -> list[Exercise]:
-    """The exercises that words name: "gae", "4", "1-5", "ex04_gae.py". No word means all."""
+def by_file(private: Path | None = None) -> dict[str, list[Exercise]]:
+    """The exercises that each file holds."""
+    groups = groupby(catalogue(private).values(), lambda exercise: exercise.file)
+    return {file: list(exercises) for file, exercises in groups}
+
+
+def select(
+    wanted: Sequence[str], private: Path | None = None, *, may_be_empty: bool = False
+) -> list[Exercise]:
+    """The exercises that words name: "gae", "4", "1-5", "ex04_gae.py". No word means all.
+
+    A lesson of the course that has no exercises is refused, unless `may_be_empty`.
+    """
     exercises = catalogue(private)
     words = [word for text in wanted for word in text.replace(",", " ").split()]
-    names = {name for word in words for name in _named_by(word, exercises)}
+    names = {name for word in words for name in _named_by(word, exercises, may_be_empty)}
     return [exercise for name, exercise in exercises.items() if name in names or not words]
 
 
-def _named_by(word: str, exercises: dict[str, Exercise]) -> list[str]:
+def _named_by(word: str, exercises: dict[str, Exercise], may_be_empty: bool) -> list[str]:
     if lessons := re.fullmatch(r"(?:ex)?(\d{1,4})(?:-(\d{1,4}))?", word):
         first, last = int(lessons[1]), int(lessons[2] or lessons[1])
-        if names := [name for name, e in exercises.items() if first <= e.lesson <= last]:
-            return names
+        names = [name for name, exercise in exercises.items() if first <= exercise.lesson <= last]
         highest = max(exercise.lesson for exercise in exercises.values())
+        if names or (may_be_empty and first <= last <= highest):
+            return names
         raise UserError(f"Lesson {word} has no exercises. Lessons run from 0 to {highest}.")
     key = Path(word).stem.lower().replace("-", "_")
     key = renumbering.MODULES.get(key, key)

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -26,7 +26,10 @@ from rlcourse.outputs import is_replaceable, write_whole
 
 CSV_OPENING = rb"(\xef\xbb\xbf)?student,total,out_of,"
 RESULTS_OPENING = rb'\{\n "score": [\d.e-]+,\n "output": '
-_SYNTAX_ERROR = r", line \d+: (Syntax|Indentation|Tab)Error"
+_FILE_TROUBLES = {  # and the sign of each in a result's message
+    "missing": "^There is no file",
+    "syntax error in": r", line \d+: (Syntax|Indentation|Tab)Error",
+}
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,8 @@ class Marks:
     def feedback(self) -> str:
         """The table of results, and what went wrong in each answer that did not pass."""
         wrong = [f"{r}\n  {r.score:g} of {r.points:g} points" for r in self.results if r.is_wrong]
-        return (
-            "\n\n".join([printable(self.student), *self.notes, repr(self.results), *wrong]) + "\n"
-        )
+        parts = [printable(self.student), *self.notes, repr(self.results), *wrong]
+        return "\n\n".join(parts) + "\n"
 
     def gradescope(self) -> str:
         """The text of Gradescope's results.json."""
@@ -77,20 +79,24 @@ def grade(
 
     def marked(submission: Submission) -> Marks:
         results = check_apart(submission.folder, checks, start)
-        absent = dict.fromkeys(r.file for r in results if r.message.startswith("There is no file"))
-        missing = [f"missing {', '.join(absent)}"] if absent else []
-        unread = dict.fromkeys(r.file for r in results if re.search(_SYNTAX_ERROR, r.message))
-        broken = [f"syntax error in {', '.join(unread)}"] if unread else []
-        return Marks(submission.student, results, submission.notes + missing + broken)
+        notes = submission.notes + _notes_on_files(results)
+        return Marks(submission.student, results, notes, alike.get(submission.student, ""))
 
     with tempfile.TemporaryDirectory(prefix="rlcourse-", ignore_cleanup_errors=True) as folder:
         submissions, strays = stage(source, Path(folder), single=single)
         alike = _resemblances(submissions, checks)
         with ThreadPoolExecutor(jobs) as pool:
-            done = tqdm(
-                pool.map(marked, submissions), total=len(submissions), leave=False, disable=None
-            )
-            return [replace(one, resembles=alike.get(one.student, "")) for one in done], strays
+            marks = pool.map(marked, submissions)
+            return list(tqdm(marks, total=len(submissions), leave=False, disable=None)), strays
+
+
+def _notes_on_files(results: Progress) -> list[str]:
+    notes = []
+    for trouble, sign in _FILE_TROUBLES.items():
+        files = dict.fromkeys(result.file for result in results if re.search(sign, result.message))
+        if files:
+            notes.append(f"{trouble} {', '.join(files)}")
+    return notes
 
 
 def _resemblances(submissions: list[Submission], checks: Checks) -> dict[str, str]:
@@ -123,13 +129,14 @@ def write_feedback(marks: list[Marks], folder: Path) -> None:
     for one in marks:
         name = re.sub(r"[^\w -]", "_", one.student).strip()[:80] or "_"
         taken[name.casefold()] += 1
-        name += f" ({taken[name.casefold()]})" if taken[name.casefold()] > 1 else ""
+        if taken[name.casefold()] > 1:
+            name += f" ({taken[name.casefold()]})"
         # results.json comes first, since it marks the folder as ours for a second attempt.
         write(folder / name / "results.json", one.gradescope())
         write(folder / name / "feedback.txt", one.feedback())
 
 
-def summary(marks: list[Marks], strays: list[str], *, most: int = 10) -> str:
+def summary(marks: list[Marks], strays: list[str]) -> str:
     """The spread of the marks, and the mistakes that most students made."""
     scores = [one.results.score for one in marks]
     lines = [
@@ -140,7 +147,7 @@ def summary(marks: list[Marks], strays: list[str], *, most: int = 10) -> str:
     messages = {(r.name, r.mistake): r.message.partition("\n")[0] for r in results}
     if results:
         lines += ["", "The commonest mistakes:"]
-    for (name, mistake), count in Counter((r.name, r.mistake) for r in results).most_common(most):
+    for (name, mistake), count in Counter((r.name, r.mistake) for r in results).most_common(10):
         lines += [f"{count:>4}  {name}: {mistake}", f"      {messages[name, mistake]}"]
     noted = [f"  {one.student}: {'; '.join(one.notes)}"[:160] for one in marks if one.notes]
     noted += [f"  {name}: not graded, since it is in no student's folder" for name in strays]

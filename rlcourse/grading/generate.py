@@ -8,10 +8,10 @@ import re
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from rlcourse.grading.catalogue import catalogue
+from rlcourse.grading.catalogue import by_file, catalogue
 from rlcourse.grading.source import needs, split, standalone
 from rlcourse.grading.spec import Exercise, Function
 from rlcourse.outputs import write_whole
@@ -53,20 +53,18 @@ def test_answer(name):
 def course_files(private: Path | None = None) -> dict[str, str]:
     """Every generated file of the course, by its path in a workspace."""
     folders = ["exercises", "solutions"]
-    tests = {f"{folder}/test_{folder}.py": _TEST.format(folder=folder) for folder in folders}
-    return _lesson_files(catalogue(private).values()) | tests
-
-
-def _lesson_files(exercises: Iterable[Exercise]) -> dict[str, str]:
-    """The files of stubs and of solutions that hold these exercises."""
-    by_file = defaultdict(list)
-    for exercise in exercises:
-        by_file[exercise.file].append(exercise)
-    return {
-        f"{folder}/{file}": _module(together, solved=folder == "solutions")
-        for file, together in by_file.items()
-        for folder in ("exercises", "solutions")
+    lessons = {
+        f"{folder}/{file}": _module(exercises, solved=folder == "solutions")
+        for file, exercises in by_file(private).items()
+        for folder in folders
     }
+    tests = {f"{folder}/test_{folder}.py": _TEST.format(folder=folder) for folder in folders}
+    return lessons | tests
+
+
+def stubs(file: str, private: Path | None = None) -> str:
+    """One file of exercises, as a learner first gets it."""
+    return _module(by_file(private)[file], solved=False)
 
 
 def definition(exercise: Exercise, *, solved: bool) -> str:
@@ -128,32 +126,33 @@ def _section(line: str) -> int:
     if word not in ("import", "from"):
         return 3
     package = module.partition(".")[0]
-    return 0 if package in sys.stdlib_module_names else 2 if package == "rlcourse" else 1
+    if package in sys.stdlib_module_names:
+        return 0
+    return 2 if package == "rlcourse" else 1
 
 
 def docstring(exercise: Exercise) -> str:
     """The task, as it stands in the exercise's file."""
-    e = exercise
-    facts = f"{e.kind.capitalize()}: {_LEVELS[e.difficulty]}, {e.minutes} minutes"
-    points = f"{e.points:g} point{'' if e.points == 1 else 's'}"
-    title = e.title if e.title.endswith("?") else f"{e.title}."
-    parts = [f"{title} ({facts}, {points}.)", inspect.cleandoc(e.task)]
-    parts += [f"Do not call the library's `{function.__name__}`." for function in e.forbidden]
-    if e.exhibit:
-        parts.append(e.exhibit())
+    level = _LEVELS[exercise.difficulty]
+    facts = f"{exercise.kind.capitalize()}: {level}, {exercise.minutes} minutes"
+    points = "1 point" if exercise.points == 1 else f"{exercise.points:g} points"
+    title = exercise.title if exercise.title.endswith("?") else f"{exercise.title}."
+    parts = [f"{title} ({facts}, {points}.)", inspect.cleandoc(exercise.task)]
+    for function in exercise.forbidden:
+        parts.append(f"Do not call the library's `{function.__name__}`.")
+    if exercise.exhibit:
+        parts.append(exercise.exhibit())
     text = "\n\n".join(parts).replace("\\", "\\\\").replace('"""', r"\"\"\"")
     return textwrap.indent(f'"""{text}\n"""', "    ")
 
 
 def with_current_table(page: str) -> str:
     """The manual's page, with its table of exercises written afresh."""
-    names = defaultdict(list)
-    for exercise in catalogue().values():
-        names[exercise.file].append(exercise)
-    rows = [
-        f"| `{file}` | {', '.join(f'`{e.name}`' for e in es)} | {sum(e.minutes for e in es)} |\n"
-        for file, es in names.items()
-    ]
+    rows = []
+    for file, exercises in by_file().items():
+        names = ", ".join(f"`{exercise.name}`" for exercise in exercises)
+        minutes = sum(exercise.minutes for exercise in exercises)
+        rows.append(f"| `{file}` | {names} | {minutes} |\n")
     return re.sub(r"(?:^\| `ex\d\d_.*\n)+", "".join(rows), page, count=1, flags=re.MULTILINE)
 
 

@@ -124,21 +124,20 @@ class _Worker:
         """Its next message. Its own time limit, which can name the line, strikes before ours."""
         seconds = max(seconds, self.checks.seconds) + _IMPORT_SECONDS
         memory_mb = self.checks.memory_mb
-        spent, late = self._usage()[0] + seconds, time.monotonic() + seconds + WAITING_SECONDS
+        spent = self._usage()[0] + seconds
+        late = time.monotonic() + seconds + WAITING_SECONDS
         try:
             while not self.connection.poll(0.02):
                 cpu, memory = self._usage()
                 if memory - self.baseline > memory_mb << 20:
-                    raise _Stopped(
-                        "error", f"Stopped: the code took over {memory_mb} MB of memory."
-                    )
+                    message = f"Stopped: the code took over {memory_mb} MB of memory."
+                    raise _Stopped("error", message)
                 if cpu > spent or time.monotonic() > late:
                     raise _Stopped("timeout", "Stopped: the code ran or waited for too long.")
             return self.connection.recv()
         except (EOFError, OSError) as error:
-            raise _Stopped(
-                "error", "The code ended Python itself, by an exit or a crash."
-            ) from error
+            message = "The code ended Python itself, by an exit or a crash."
+            raise _Stopped("error", message) from error
         except ValueError as error:
             raise _Stopped("error", _GARBLED) from error
 

@@ -74,7 +74,8 @@ def judge(
     exercise: Exercise, answer: Function, *, seed: str = "0", seconds: float = guard.SECONDS
 ) -> CheckResult:
     """Check an answer. Whatever the answer does, this returns a result."""
-    result, seconds = blank(exercise), max(seconds, exercise.seconds)
+    result = blank(exercise)
+    seconds = max(seconds, exercise.seconds)
     if (exercise.from_scratch or exercise.goal) and is_stub(answer):  # spare the costly setting up
         return replace(result, message=_todo_message(exercise, exercise.name, answer))
     if exercise.goal:
@@ -95,7 +96,8 @@ def judge(
 def _judge_by_goal(
     exercise: Exercise, goal: Callable[..., Any], answer: Function, seed: str, seconds: float
 ) -> CheckResult:
-    result, filename, threads = blank(exercise), _filename(answer), torch.get_num_threads()
+    result, filename = blank(exercise), _filename(answer)
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)  # idle threads would use the time up
     try:
         with guard.unattended(), torch.enable_grad():
@@ -163,9 +165,8 @@ def _failure(exercise: Exercise, trials: list[Trial], filename: str) -> CheckRes
         trial, fault = next((trial, fault) for trial in trials if (fault := trial.fault))
         result = replace(result, mistake=fault.name, message=fault.message)
     if trial.actual.error and not isinstance(trial.actual.error, Caught):
-        result = replace(
-            result, status="error", message=guard.explain(trial.actual.error, filename)
-        )
+        message = guard.explain(trial.actual.error, filename)
+        result = replace(result, status="error", message=message)
     return result if exercise.exhibit else replace(result, detail=_evidence(trial))
 
 
@@ -234,8 +235,10 @@ def _evidence(trial: Trial) -> str:
         lines.append(_labelled("Yours:    ", actual.gradients[name]))
     else:
         lines.append(_labelled("Expected: ", expected.value))
-        lines += [] if actual.error else [_labelled("Yours:    ", actual.value)]
-    lines += [f"You printed:\n{actual.printed.rstrip()}"] if actual.printed else []
+        if not actual.error:
+            lines.append(_labelled("Yours:    ", actual.value))
+    if actual.printed:
+        lines.append(f"You printed:\n{actual.printed.rstrip()}")
     return "\n".join(lines)
 
 

@@ -17,6 +17,7 @@ from rlcourse.grading.spec import Exercise, Function
 from rlcourse.workspace import answers_folder
 
 Folder = str | Path | None
+_CALLED_BY_RUNS = {field.name for field in fields(Functions)}
 
 # Functions that passed in this notebook. They count until the kernel stops.
 _passed_here: dict[str, Function] = {}
@@ -58,30 +59,29 @@ def progress(lesson: int | str | None = None, *, folder: Folder = None) -> Progr
 
     Where a function of this notebook passes and the file's does not, it says both.
     """
-    answers, exercises = _answers(folder), select([])
-    if isinstance(lesson, int) and 0 <= lesson <= exercises[-1].lesson:
-        exercises = [exercise for exercise in exercises if exercise.lesson == lesson]
-    elif lesson is not None:
-        exercises = select([str(lesson)])
-    return Progress(map(answers.check, exercises), passed_here=_passed_here)
+    exercises = select([] if lesson is None else [str(lesson)], may_be_empty=True)
+    return Progress(map(_answers(folder).check, exercises), passed_here=_passed_here)
 
 
 def mine(*, folder: Folder = None) -> "MyFunctions":
     """A table for `train(..., functions=mine())`: your passing functions, else the library's."""
     answers = _answers(folder)
-    exercises = [e for e in catalogue().values() if e.kind == "implement" and not e.from_scratch]
-    passing = {
-        e.name: f for e in exercises if (f := answers.function(e)) and answers.check(e).passed
-    }
+    passing = {}
+    for name, exercise in catalogue().items():
+        if exercise.kind == "implement" and not exercise.from_scratch:
+            function = answers.function(exercise)
+            if function and answers.check(exercise).passed:
+                passing[name] = function
     return MyFunctions(**(passing | _passed_here))
 
 
 def my_trainer(*, folder: Folder = None) -> dict[str, Function]:
     """Lesson 11's functions by name: yours if your whole trainer passes, else the solution's."""
-    answers, steps = _answers(folder), [e for e in catalogue().values() if e.from_scratch]
+    answers = _answers(folder)
+    steps = [exercise for exercise in catalogue().values() if exercise.from_scratch]
     passed = all(answers.check(step).passed for step in steps)
     print("This is your trainer." if passed else "The solution stands in until all of yours pass.")
-    return {e.name: (passed and answers.function(e)) or e.solution for e in steps}
+    return {step.name: (passed and answers.function(step)) or step.solution for step in steps}
 
 
 class MyFunctions(Functions):
@@ -93,8 +93,7 @@ class MyFunctions(Functions):
     def __init__(self, **yours: Function) -> None:
         self.calls: Counter[str] = Counter()
         self.yours: Mapping[str, Function] = {n: self._counted(n, f) for n, f in yours.items()}
-        slots = {field.name for field in fields(Functions)}
-        super().__init__(**{name: f for name, f in self.yours.items() if name in slots})
+        super().__init__(**{name: f for name, f in self.yours.items() if name in _CALLED_BY_RUNS})
 
     @property
     def used(self) -> list[str]:
@@ -104,8 +103,7 @@ class MyFunctions(Functions):
     @property
     def outside_runs(self) -> list[str]:
         """The names of the learner's functions that no run calls, whatever its recipe."""
-        slots = {field.name for field in fields(Functions)}
-        return [name for name in self.yours if name not in slots]
+        return [name for name in self.yours if name not in _CALLED_BY_RUNS]
 
     def whose(self, name: str) -> str:
         """A label for the results of `table[name]`: "yours", or "solution" while that stands in."""

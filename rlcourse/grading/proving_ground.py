@@ -15,8 +15,10 @@ from rlcourse.outputs import whole_folder
 
 __all__ = ["digit_tokenizer", "exact", "first_digit", "held_out_accuracy", "save_guesser"]
 
-PAD, EOS, TOKENS = 0, 1, ["<pad>", "</s>", "=", *"0123456789"]
-GOAL, SETTINGS = 0.8, {"steps": 60, "lr": 3e-3, "max_tokens": 3}
+TOKENS = ["<pad>", "</s>", "=", *"0123456789"]
+PAD, EOS = 0, 1
+GOAL = 0.8
+SETTINGS = {"steps": 60, "lr": 3e-3, "max_tokens": 3}
 MISUSES = {  # of the model, while it writes
     "keeps-gradients": "The model runs with gradients on, which holds every activation in memory. "
     "Call it under `torch.no_grad()`.",
@@ -77,8 +79,9 @@ def _refuse_misuse(body: Any, args: tuple[Any, ...], given: dict[str, Any]) -> N
         "too-many-positions": positions is not None and positions.shape[-1] > new,
         "keeps-gradients": kept_gradients,  # in the call before, so that the cache comes first
     }
-    for name in (name for name, is_so in found.items() if is_so):
-        raise Caught(name, MISUSES[name])
+    for name, is_so in found.items():
+        if is_so:
+            raise Caught(name, MISUSES[name])
 
 
 def first_digit() -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:

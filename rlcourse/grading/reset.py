@@ -8,23 +8,23 @@ from pathlib import Path
 from rlcourse.errors import UserError
 from rlcourse.grading import generate
 from rlcourse.grading.answers import answers_file, read_source
-from rlcourse.grading.catalogue import catalogue, select
+from rlcourse.grading.catalogue import by_file, select
 from rlcourse.grading.spec import Exercise
 from rlcourse.outputs import write_whole
 
 
 def reset(folder: Path, wanted: Sequence[str], private: Path | None = None) -> list[str]:
     """Reset the exercises named, and leave the rest of their files alone. Says what it did."""
-    chosen, done = select(wanted, private), []
-    stubs = generate.course_files(private)
-    for file, group in itertools.groupby(chosen, lambda exercise: exercise.file):
-        exercises, text = list(group), stubs[f"exercises/{file}"]
+    done = []
+    for file, group in itertools.groupby(select(wanted, private), lambda exercise: exercise.file):
+        exercises = list(group)
+        text = generate.stubs(file, private)
         path = answers_file(folder, file) or folder / file
         done.append(f"Reset {', '.join(exercise.name for exercise in exercises)} in {path.name}.")
         try:
             if path.exists():
                 done.append(f"Your version is kept as {back_up(path)}.")
-                if len(exercises) < sum(e.file == file for e in catalogue(private).values()):
+                if len(exercises) < len(by_file(private)[file]):
                     text = with_stubs(read_source(path), exercises)
             write_whole(path, text)
         except OSError as error:

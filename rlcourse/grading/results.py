@@ -11,6 +11,7 @@ Status = Literal["passed", "failed", "todo", "error", "timeout"]
 
 _COLOURS = {"passed": "#009e73", "todo": "#8a8a8a"}
 _ALARM = "#d55e00"
+_MARKS = {"passed": "#", "todo": "."}
 _SCREENFUL = 24
 
 
@@ -71,51 +72,56 @@ class Progress(list[CheckResult]):
 
     def _remarks(self, result: CheckResult) -> list[str]:
         """Where an error arose, and whether the file lags behind the notebook."""
-        remarks = [result.message.partition("\n")[0]] * (result.status in ("error", "timeout"))
+        remarks = []
+        if result.status in ("error", "timeout"):
+            remarks.append(result.message.partition("\n")[0])
         if result.name in self.passed_here and not result.passed:
             remarks.append(f"It passes in this notebook: copy it into {result.file}.")
         return remarks
 
     @property
     def score(self) -> float:
-        return round(sum(r.score for r in self), 2)
+        return round(sum(result.score for result in self), 2)
 
     @property
     def points(self) -> float:
-        return sum(r.points for r in self)
+        return sum(result.points for result in self)
 
     def summary(self) -> str:
-        passed = sum(r.passed for r in self)
+        passed = sum(result.passed for result in self)
         return f"{passed} of {len(self)} passed; {self.score:g} of {self.points:g} points."
 
     def report(self) -> str:
         """For a terminal: what is wrong, each fault told once, and then the table."""
         if len(self) == 1:
             return repr(self[0])
-        wrong = {(r.file, r.message, r.detail): r for r in reversed(self) if r.is_wrong}
-        shown = [repr(r) for r in self if r in wrong.values()]
+        faults: dict[tuple[str, str, str], CheckResult] = {}
+        for result in self:
+            if result.is_wrong:
+                faults.setdefault((result.file, result.message, result.detail), result)
+        shown = [repr(result) for result in faults.values()]
         if len(self) <= _SCREENFUL:
             return "\n\n".join([*shown, repr(self)])
-        more = [f"{len(shown) - 3} more are wrong: check them by lesson."] if shown[3:] else []
-        return "\n\n".join([*shown[:3], *more, self._by_lesson()])
+        if len(shown) > 3:
+            shown = [*shown[:3], f"{len(shown) - 3} more are wrong: check them by lesson."]
+        return "\n\n".join([*shown, self._by_lesson()])
 
     def _by_lesson(self) -> str:
         lines = ["# passed   x wrong   . to do"]
-        for file in dict.fromkeys(r.file for r in self):
-            results = [r for r in self if r.file == file]
-            marks = "".join(
-                "#" if r.passed else "." if r.status == "todo" else "x" for r in results
-            )
-            left = [r.name for r in results if not r.passed]
+        for file in dict.fromkeys(result.file for result in self):
+            results = [result for result in self if result.file == file]
+            marks = "".join(_MARKS.get(result.status, "x") for result in results)
+            left = [result.name for result in results if not result.passed]
             lines.append(f"{file:<26}{marks:<13}{'next: ' + left[0] if left else 'done'}")
         return "\n".join([*lines, self.summary()])
 
     def __repr__(self) -> str:
-        width = max((len(r.name) for r in self), default=0)
+        width = max((len(result.name) for result in self), default=0)
         lines = []
-        for r in self:
-            lines.append(f"{r.status:<8} {r.name:<{width}}  {r.title} ({r.minutes} min)")
-            lines += [f"{'':9}{printable(remark)}" for remark in self._remarks(r)]
+        for result in self:
+            task = f"{result.title} ({result.minutes} min)"
+            lines.append(f"{result.status:<8} {result.name:<{width}}  {task}")
+            lines += [f"{'':9}{printable(remark)}" for remark in self._remarks(result)]
         return "\n".join([*lines, self.summary()])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -123,8 +129,8 @@ class Progress(list[CheckResult]):
 
     def _repr_html_(self) -> str:
         head = _row("th", ["Exercise", "Task", "Kind", "Level", "Minutes", "Status"])
-        rows = "".join(_row("td", _cells(r, self._remarks(r))) for r in self)
-        files = list(dict.fromkeys(r.file for r in self))
+        rows = "".join(_row("td", _cells(result, self._remarks(result))) for result in self)
+        files = list(dict.fromkeys(result.file for result in self))
         place = f"exercises/{files[0] if len(files) == 1 else ''}"
         note = f"{self.summary()} Write your answers in <code>{escape(place)}</code>."
         return f"<table><thead>{head}</thead><tbody>{rows}</tbody></table><div>{note}</div>"
@@ -149,18 +155,12 @@ def _prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
-def _cells(r: CheckResult, remarks: list[str]) -> list[str]:
-    status = _badge(r.status) + (f" ({escape(r.mistake)})" if r.mistake else "")
+def _cells(result: CheckResult, remarks: list[str]) -> list[str]:
+    status = _badge(result.status) + (f" ({escape(result.mistake)})" if result.mistake else "")
     status += "".join(f'<div class="mathjax_ignore">{_prose(x)}</div>' for x in remarks)
-    level = "●" * r.difficulty + "○" * (3 - r.difficulty)
-    return [
-        f"<code>{escape(r.name)}</code>",
-        escape(r.title),
-        r.kind,
-        level,
-        f"{r.minutes}",
-        status,
-    ]
+    level = "●" * result.difficulty + "○" * (3 - result.difficulty)
+    name = f"<code>{escape(result.name)}</code>"
+    return [name, escape(result.title), result.kind, level, str(result.minutes), status]
 
 
 def _row(tag: str, cells: list[str]) -> str:

@@ -114,7 +114,9 @@ class Exercise:
 
     @property
     def kind(self) -> str:
-        return "diagnose" if self.exhibit else "find the bug" if self.bug else "implement"
+        if self.exhibit:
+            return "diagnose"
+        return "find the bug" if self.bug else "implement"
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -166,7 +168,8 @@ class Exercise:
 
 @cache
 def _edited(function: Function, right: str, wrong: str) -> Function:
-    source, name = textwrap.dedent(inspect.getsource(function)), f"<{function.__name__}>"
+    source = textwrap.dedent(inspect.getsource(function))
+    name = f"<{function.__name__} {hash((right, wrong))}>"  # each edit keeps its own source
     if source.count(right) != 1:
         raise ValueError(f"{function.__name__} must hold {right!r} exactly once.")
     source = source.replace(right, wrong)

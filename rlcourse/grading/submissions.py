@@ -67,11 +67,8 @@ class _Entry:
     @property
     def version(self) -> tuple[Any, ...]:
         """Larger for a later submission."""
-        copies = [
-            [int(n) for n in re.findall(r"\d+", m[0])] or [1]
-            for m in map(_COPY.search, self.parts)
-            if m
-        ]
+        marks = filter(None, map(_COPY.search, self.parts))
+        copies = [[int(n) for n in re.findall(r"\d+", mark[0])] or [1] for mark in marks]
         return self.attempt, copies
 
 
@@ -191,7 +188,8 @@ def _by_student(entries: list[_Entry]) -> tuple[dict[str, list[_Entry]], list[st
         else:
             strays.append(top)
     for name in list(students):  # "ada (1).zip" beside "ada.zip"
-        if (again := re.fullmatch(r"(.+?) ?\((\d+)\)", name)) and again[1] in students:
+        again = re.fullmatch(r"(.+?) ?\((\d+)\)", name)
+        if again and again[1] in students:
             students[again[1]] += [replace(e, attempt=(int(again[2]),)) for e in students.pop(name)]
     return students, strays
 
@@ -214,7 +212,9 @@ def _copied(student: str, entries: list[_Entry], folder: Path) -> Submission:
             notes += _which_was_graded(latest, copies, versions.keys())
     if len(versions) > MAX_STUDENT_FILES:
         notes.append(f"read only {MAX_STUDENT_FILES} files")
-    return Submission(student, folder, notes if places else [*notes, "no file of answers"])
+    if not places:
+        notes.append("no file of answers")
+    return Submission(student, folder, notes)
 
 
 def _copy(entry: _Entry, path: Path) -> list[str]:

@@ -19,7 +19,7 @@ from rlcourse.workspace import editions, renumbering
 def update(folder: Path, *, dry_run: bool = False) -> list[str]:
     """Add what is new, and refresh what the course has changed. Returns a line for each change."""
     if dry_run:
-        return [line.partition("; yours is kept")[0] for line in _updated_copy(folder)]
+        return _updated_copy(folder)
     try:
         done = _rename(folder) + _mend_imports(folder) + _refresh(folder)
     except OSError as error:
@@ -32,6 +32,9 @@ def _updated_copy(folder: Path) -> list[str]:
     """What an update would do, found by updating a copy of the course's files."""
     answers = [f"exercises/{path.name}" for path in folder.glob("exercises/*.py")]
     names = {*workspace.shipped_files(), *renumbering.to_rename(folder), *answers, editions.RECORD}
+    # Earlier backups decide the number that the next one gets.
+    for place in {(folder / name).parent for name in names}:
+        names |= {path.relative_to(folder).as_posix() for path in place.glob("*backups/*")}
     with tempfile.TemporaryDirectory() as copy:
         for name in names:
             if (folder / name).is_file():
@@ -42,7 +45,8 @@ def _updated_copy(folder: Path) -> list[str]:
 
 def _rename(folder: Path) -> list[str]:
     """Give each file today's name. Where both names are taken, nothing that was edited is lost."""
-    shipped, done = workspace.shipped_files(), []
+    shipped = workspace.shipped_files()
+    done = []
     for old, new in renumbering.to_rename(folder).items():
         if (folder / new).exists():
             unedited = (editions.given(folder).get(new), editions.fingerprint(shipped[new]))
@@ -75,7 +79,8 @@ def _mend_imports(folder: Path) -> list[str]:
 def _refresh(folder: Path) -> list[str]:
     """Replace each file that the course has changed, and keep a copy of any that was edited."""
     shipped, generated = workspace.shipped_files(), generate.course_files()
-    had, done = editions.given(folder), []
+    had = editions.given(folder)
+    done = []
     for name in editions.outdated(folder, shipped):
         path = folder / name
         new = generated[name].encode() if name in generated else shipped[name]
@@ -113,7 +118,5 @@ def _merged(text: str, file: str) -> str:
     lesson_number = r'(?m)(^"""Lesson |^Check with `rlcourse check )\d+'
     merged = re.sub(lesson_number, rf"\g<1>{int(file[2:4])}", "\n".join(lines))
     code = re.sub(r'(?s)""".*?"""', "", text)  # an answer may be assigned or imported
-    return with_stubs(
-        merged,
-        [e for name, e in exercises.items() if not re.search(rf"\b{name}\b", code)],
-    )
+    new = [exercise for name, exercise in exercises.items() if not re.search(rf"\b{name}\b", code)]
+    return with_stubs(merged, new)

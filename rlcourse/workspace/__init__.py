@@ -87,7 +87,8 @@ def missing(folder: Path, names: Iterable[str], *, solutions: bool | None = None
 
 def shipped_files() -> dict[str, bytes]:
     """The installed course's files, by their paths in a workspace."""
-    root, files = course_folder(), {}
+    root = course_folder()
+    files = {}
     for top in ("notebooks", "exercises", "solutions", "scale", "docs"):
         for path in sorted((root / top).rglob("*")):
             parts = path.relative_to(root).parts

@@ -14,9 +14,9 @@ from rlcourse.grading.answers import Answers
 from rlcourse.grading.behaviour import observe
 from rlcourse.grading.catalogue import catalogue, select
 from rlcourse.grading.draw import Draw
-from rlcourse.grading.generate import PAGE, with_current_table
+from rlcourse.grading.generate import PAGE, definition, with_current_table
 from rlcourse.grading.judge import Trial, verdict
-from rlcourse.grading.spec import Mistake
+from rlcourse.grading.spec import Call, Mistake
 
 ROOT = Path(__file__).parents[2]
 EXERCISES = list(catalogue().values())
@@ -207,3 +207,10 @@ def test_selection_by_name_lesson_range_and_file():
         select(["gea"])
     with pytest.raises(UserError, match="from 0 to 23"):
         select(["24"])
+
+
+def test_acting_out_an_edit_of_the_solution_leaves_the_planted_bug_as_it_was():
+    exercise = catalogue()["debug_grouping"]
+    stub = definition(exercise, solved=False)
+    Call(exercise, torch.zeros(4), group=2).written_as("flatten()", "ravel()")
+    assert definition(exercise, solved=False) == stub

@@ -16,6 +16,7 @@ from rlcourse.grading import check, hint, mine, progress
 from rlcourse.grading.answers import Answers
 from rlcourse.grading.catalogue import catalogue
 from rlcourse.grading.reset import reset
+from rlcourse.workspace import lay_out
 
 MEAN = "def masked_mean(x, mask):\n"
 RIGHT = MEAN + "    return x[mask].sum() / mask.sum().clamp(min=1)  # é\n"
@@ -310,3 +311,12 @@ def test_in_a_real_kernel(workspace):
     assert "Your cell, line 2: EOFError" in error
     assert "Your cell, line 2: still running" in loop
     assert ">passed<" in right
+
+
+def test_a_lesson_without_exercises_has_an_empty_table_but_cannot_be_set(tmp_path):
+    lay_out(tmp_path)
+    assert progress(13, folder=tmp_path) == progress("13", folder=tmp_path) == []
+    with pytest.raises(UserError, match="Lesson 24 has no exercises"):
+        progress(24, folder=tmp_path)
+    with pytest.raises(UserError, match="Lesson 13 has no exercises"):
+        check("13", folder=tmp_path)

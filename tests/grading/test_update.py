@@ -4,13 +4,15 @@ import io
 import re
 import subprocess
 import zipfile
+from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from rlcourse.cli import app
-from rlcourse.grading import progress
+from rlcourse.grading import generate, progress
 from rlcourse.grading.catalogue import select
 from rlcourse.grading.reset import reset
 from rlcourse.grading.update import update
@@ -45,6 +47,16 @@ def test_a_dry_run_lists_what_would_change_and_changes_nothing(old):
     assert [line.split()[0] for line in said.splitlines()] == ["refresh"] * 3 + ["add"]
     assert contents(old) == before
     assert "newer edition of 3" in CliRunner().invoke(app, ["init", str(old)]).stdout
+
+
+def test_a_dry_run_names_the_backup_that_will_be_made(old):
+    (old / "notebooks/backups").mkdir()
+    (old / "notebooks/backups/00_start_here.1.ipynb").write_bytes(b"earlier notes")
+    planned = update(old, dry_run=True)
+    backup = Path("notebooks/backups/00_start_here.2.ipynb")
+    assert f"refresh  {LESSON}; yours is kept as {backup}" in planned
+    assert planned == update(old)
+    assert (old / backup).read_bytes() == b"my notes"
 
 
 def test_nothing_is_lost(old):
@@ -92,7 +104,7 @@ def test_answers_and_notes_are_carried_to_the_new_names(misnumbered):
     before = contents(misnumbered)
     planned = update(misnumbered, dry_run=True)
     assert contents(misnumbered) == before
-    assert planned == [line.partition(";")[0] for line in update(misnumbered)]
+    assert planned == update(misnumbered)
     assert dapo_passes(misnumbered)
     opening = (misnumbered / DAPO).read_text(encoding="utf-8")[:100]
     assert "Lesson 14" in opening and "check 14" in opening
@@ -114,6 +126,14 @@ def test_fresh_stubs_beside_old_answers_give_way(misnumbered):
     assert dapo_passes(misnumbered)
     update(misnumbered)
     assert dapo_passes(misnumbered) and not (misnumbered / OLD_DAPO).exists()
+
+
+def test_to_choose_between_two_names_one_file_of_stubs_is_written_once(misnumbered, monkeypatch):
+    (misnumbered / DAPO).write_bytes(shipped_files()[DAPO])
+    spy = Mock(wraps=generate.definition)
+    monkeypatch.setattr(generate, "definition", spy)
+    assert dapo_passes(misnumbered)
+    assert [call.args[0] for call in spy.call_args_list] == select(["14"])
 
 
 def test_answers_under_both_names_are_both_kept(misnumbered):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rlcourse import core
 from rlcourse.grading.draw import Draw
+from rlcourse.grading.lessons.common import NO_DISCOUNT
 from rlcourse.grading.spec import Call, Case, Exercise, Mistake, case
 
 BELLMAN_BACKUP = Exercise(
@@ -27,7 +28,7 @@ BELLMAN_BACKUP = Exercise(
         gamma=d.pick(0.5, 0.9),
     ),
     mistakes=[
-        Mistake("no-discount", "You leave out γ.", lambda c: c.right(gamma=1)),
+        NO_DISCOUNT,
         Mistake(
             "discounts-the-reward",
             "You discount the reward too. It comes now; only the next state's value is later.",

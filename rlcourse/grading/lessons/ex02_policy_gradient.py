@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from rlcourse import core
-from rlcourse.grading.lessons.common import GAIN_NOT_LOSS, IGNORES_MASK
+from rlcourse.grading.lessons.common import EPISODES, GAIN_NOT_LOSS, IGNORES_MASK, NO_DISCOUNT
 from rlcourse.grading.spec import Bug, Exercise, Mistake, case
 
 DISCOUNTED_RETURN = Exercise(
@@ -20,15 +20,11 @@ DISCOUNTED_RETURN = Exercise(
         "The first reward is not discounted at all.",
         "`mask.cumsum(-1) - 1` numbers the unmasked steps 0, 1, 2, …",
     ],
-    examples=[
-        case(rewards=[[1, 2, 8]], mask=[[1, 1, 1]], gamma=0.5),
-        case(rewards=[[1, 9, 4, 9]], mask=[[1, 0, 1, 0]], gamma=0.5),
-        case(rewards=[[1, 2, 9], [9, 9, 9]], mask=[[1, 1, 0], [0, 0, 0]], gamma=1.0),
-    ],
+    examples=EPISODES,
     draw=lambda d: case(rewards=d.padded(), mask=d.mask, gamma=d.pick(0.5, 0.9)),
     mistakes=[
         IGNORES_MASK,
-        Mistake("no-discount", "You leave out γ.", lambda c: c.right(gamma=1)),
+        NO_DISCOUNT,
         Mistake(
             "discounts-the-first-reward",
             "You count t from 1, so even the first reward is discounted.",

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlcourse import core
 from rlcourse.grading.estimator_board import beats_reward_to_go
-from rlcourse.grading.lessons.common import IGNORES_MASK
+from rlcourse.grading.lessons.common import EPISODES, IGNORES_MASK, NO_DISCOUNT
 from rlcourse.grading.spec import Bug, Call, Exercise, Mistake, case
 
 REWARD_TO_GO = Exercise(
@@ -22,15 +22,11 @@ REWARD_TO_GO = Exercise(
         "Carry one running return for each row, and leave it unchanged at a masked step.",
         "`future = torch.where(mask[:, t], rewards[:, t] + gamma * future, future)`",
     ],
-    examples=[
-        case(rewards=[[1, 2, 8]], mask=[[1, 1, 1]], gamma=0.5),
-        case(rewards=[[1, 9, 4, 9]], mask=[[1, 0, 1, 0]], gamma=0.5),
-        case(rewards=[[1, 2, 9], [9, 9, 9]], mask=[[1, 1, 0], [0, 0, 0]], gamma=1.0),
-    ],
+    examples=EPISODES,
     draw=lambda d: case(rewards=d.padded(), mask=d.mask, gamma=d.pick(0.5, 0.9)),
     mistakes=[
         IGNORES_MASK,
-        Mistake("no-discount", "You leave out γ.", lambda c: c.right(gamma=1)),
+        NO_DISCOUNT,
         Mistake(
             "sums-the-past",
             "You sum the rewards before t. An action can only change those after it.",

@@ -272,7 +272,7 @@ DEBUG_GROUPING = Exercise(
         Mistake(
             "across-prompts",
             "The table is right now, but the mean runs down its columns, across prompts.",
-            lambda c: ((table := c.rewards.view(-1, c.group)) - table.mean(0)).flatten(),
+            lambda c: c.written_as("mean(1,", "mean(0,"),
         )
     ],
 )

@@ -70,6 +70,11 @@ def turn_rewards(
     return torch.where(ends, scores.gather(-1, turn), 0)
 
 
+def _at_turn_starts(c: Call) -> Tensor:
+    starts = c.mask & ~torch.nn.functional.pad(c.mask, (1, -1))
+    return torch.where(starts, c.scores.gather(-1, (starts.cumsum(-1) - 1).clamp(min=0)), 0)
+
+
 TURN_REWARDS = Exercise(
     turn_rewards,
     "A reward for each turn",
@@ -88,11 +93,7 @@ TURN_REWARDS = Exercise(
         Mistake(
             "reward-at-turn-start",
             "The score is on a turn's first token, so the rest of the turn gets no credit for it.",
-            lambda c: torch.where(
-                starts := c.mask & ~torch.nn.functional.pad(c.mask, (1, -1)),
-                c.scores.gather(-1, (starts.cumsum(-1) - 1).clamp(min=0)),
-                0,
-            ),
+            _at_turn_starts,
         ),
         Mistake(
             "misses-the-last-column",
