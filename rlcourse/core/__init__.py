@@ -8,7 +8,6 @@ from rlcourse.core.advantages import (
     group_advantages,
     has_signal,
     leave_one_out_advantages,
-    maxrl_advantages,
     remax_advantages,
     top_k_mask,
 )
@@ -49,7 +48,6 @@ from rlcourse.core.masked import (
     aggregate,
     at_least_fp32,
     masked_mean,
-    prompt_weights,
     whiten,
 )
 from rlcourse.core.preferences import (
@@ -123,13 +121,11 @@ __all__ = [
     "majority_vote",
     "masked_importance_weights",
     "masked_mean",
-    "maxrl_advantages",
     "mean_interval",
     "monte_carlo_values",
     "paired_interval",
     "pass_at_k",
     "place_at_last",
-    "prompt_weights",
     "q_learning_update",
     "reinforce_loss",
     "remax_advantages",

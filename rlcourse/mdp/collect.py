@@ -126,7 +126,8 @@ class GymCollector:
             last = self._flatten_one(info["final_obs"][i]) if replaced else reached[i]
             episode.add(actions[i], logps[i], float(rewards[i]), last)
             if done[i]:
-                episode.truncated, ended[i] = not terminated[i], episode
+                episode.truncated = not terminated[i]
+                ended[i] = episode
                 waits = self.mode is AutoresetMode.NEXT_STEP
                 self.playing[i] = None if waits else Episode([self.observations[i]])
         return ended

@@ -46,9 +46,10 @@ class FiniteMDP(gym.Env):
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         cumulative, rewards, terminal = self._tables
         before, row = self.state, cumulative[self.state, action]
-        if before not in terminal:
-            self.state = int(np.searchsorted(row, (1 - self.np_random.random()) * row[-1]))
-        reward = 0.0 if before in terminal else float(rewards[before, action, self.state])
+        if before in terminal:
+            return before, 0.0, True, False, {}
+        self.state = int(np.searchsorted(row, (1 - self.np_random.random()) * row[-1]))
+        reward = float(rewards[before, action, self.state])
         return self.state, reward, self.state in terminal, False, {}
 
 

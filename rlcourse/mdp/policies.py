@@ -146,7 +146,8 @@ def _network(
     widths = [inputs, *hidden, outputs]
     layers: list[nn.Module] = []
     for i in range(len(widths) - 1):
-        layer = (nn.Embedding if discrete and i == 0 else nn.Linear)(widths[i], widths[i + 1])
+        kind = nn.Embedding if discrete and i == 0 else nn.Linear
+        layer = kind(widths[i], widths[i + 1])
         nn.init.orthogonal_(layer.weight, gain if i == len(hidden) else 2**0.5)
         if isinstance(layer, nn.Linear):
             nn.init.zeros_(layer.bias)

@@ -19,7 +19,8 @@ def monte_carlo(
     mdp: FiniteMDP, policy: Float[Tensor, "S A"], *, gamma: float, episodes: int, seed: int = 0
 ) -> Float[Tensor, " S"]:
     """V^π as the mean of the returns that followed each state."""
-    rng, played = _start(mdp, seed), []
+    rng = _start(mdp, seed)
+    played = []
     for _ in range(episodes):
         played.append(Episode([mdp.start]))
         for _, action, reward, following, _ in _play(mdp, policy.__getitem__, rng):
@@ -41,7 +42,8 @@ def td_zero(
     update: Callable[..., Tensor] = core.td_update,
 ) -> Float[Tensor, " S"]:
     """V^π by one TD update after each step."""
-    rng, values = _start(mdp, seed), torch.zeros(mdp.n_states, dtype=torch.float64)
+    rng = _start(mdp, seed)
+    values = torch.zeros(mdp.n_states, dtype=torch.float64)
     for _ in range(episodes):
         for state, _, reward, following, ended in _play(mdp, policy.__getitem__, rng):
             values = update(values, state, reward, following, ended, gamma=gamma, lr=lr)
@@ -59,7 +61,8 @@ def q_learning(
     update: Callable[..., Tensor] = core.q_learning_update,
 ) -> Float[Tensor, "S A"]:
     """Q*, learned while acting ε-greedily."""
-    rng, q = _start(mdp, seed), torch.zeros_like(mdp.expected_rewards)
+    rng = _start(mdp, seed)
+    q = torch.zeros_like(mdp.expected_rewards)
 
     def explore(state: int) -> Tensor:
         return core.epsilon_greedy(q[state], epsilon=epsilon)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rlcourse import core
 from rlcourse.core import Batch, Functions
+from rlcourse.core.advantages import maxrl_advantages
 from rlcourse.errors import UserError
 from rlcourse.train.config import RecipeConfig
 from rlcourse.train.parts import Advantage, part
@@ -102,7 +103,7 @@ def maxrl(batch: Batch, settings: RecipeConfig, functions: Functions) -> Batch:
     returns = _returns(batch, settings, functions)
     if returns.min() < 0:
         raise UserError("MaxRL divides by a group's mean, so it needs rewards of 0 or more.")
-    return batch.replace(advantages=by_group(batch, core.maxrl_advantages, returns))
+    return batch.replace(advantages=by_group(batch, maxrl_advantages, returns))
 
 
 @part(needs="groups")

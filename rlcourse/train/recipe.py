@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcourse import core
 from rlcourse.core import Batch, Collector, Functions, Scores, Totals, masked_mean
+from rlcourse.core.masked import prompt_weights
 from rlcourse.core.table import LIBRARY
 from rlcourse.errors import UserError
 from rlcourse.train.algorithms import RECIPES
@@ -94,7 +94,7 @@ class Recipe:
         if settings.whiten_advantages:
             batch = batch.replace(advantages=functions.whiten(batch.advantages, batch.loss_mask))
         if settings.aggregation == "prompt-mean":
-            batch = batch.replace(weights=core.prompt_weights(batch.loss_mask, batch.group))
+            batch = batch.replace(weights=prompt_weights(batch.loss_mask, batch.group))
         return batch
 
     def totals(self, loss_mask: Tensor, group: Tensor | None = None) -> Totals:

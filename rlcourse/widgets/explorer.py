@@ -24,7 +24,7 @@ from rlcourse.runs.style import to_png
 from rlcourse.widgets.explorer_inputs import LogInputs
 from rlcourse.widgets.frontend import Chart, Folds
 from rlcourse.widgets.metric_picker import MetricPicker
-from rlcourse.widgets.samples import SampleBrowser
+from rlcourse.widgets.samples import SampleBrowser, checkbox
 from rlcourse.widgets.still import StillBox, StillUpdater, still_png
 
 Logs = Log | Sequence[Log]
@@ -64,7 +64,7 @@ def explore(
 
 
 class Explorer(StillBox):
-    """See `explore`. `figure` is a picture of the charts; `controls` holds what can be moved."""
+    """See `explore`. `figure` is a picture of the charts."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,7 +72,9 @@ class Explorer(StillBox):
         self.browser: SampleBrowser | None = None
         self._diagnoses: dict[str, Diagnosis] = {}
         self._colours: dict[object, str] = {}
-        self._lock, self._busy, self._stop = threading.RLock(), False, threading.Event()
+        self._lock = threading.RLock()
+        self._busy = False  # a change is under way, which will redraw when it ends
+        self._stop = threading.Event()
         self._picked: list[str] = []  # in place of the main metrics
         self._added: list[str] = []
         self._closed: set[str] = set()
@@ -90,7 +92,8 @@ class Explorer(StillBox):
                 self.library.refresh()
             finally:
                 self._list_runs()
-            if new := [d for n, d in self._diagnoses.items() if self.library.key(n) not in before]:
+            new = [d for name, d in self._diagnoses.items() if self.library.key(name) not in before]
+            if new:
                 self.chart.zoom = None
                 self._closed -= set(first_look(new))
                 if self._picked:
@@ -129,13 +132,13 @@ class Explorer(StillBox):
         super().close()
 
     @contextmanager
-    def changing(self, *, redraw: bool = True) -> Iterator[None]:
+    def changing(self) -> Iterator[None]:
         """Change any number of controls, and redraw once."""
         with self._lock:
             was_busy, self._busy = self._busy, True
             try:
                 yield
-                if redraw and not was_busy:
+                if not was_busy:
                     self._draw()
             finally:
                 self._busy = was_busy
@@ -144,13 +147,9 @@ class Explorer(StillBox):
     def figure(self) -> Figure:
         """The charts as they now stand, drawn with matplotlib."""
         with self._lock:
-            shown, look = (self._groups(), self._shown(), self._selected()), self._look()
-        return chart_picture(*shown, **look, zoom=self.chart.zoom)
-
-    @property
-    def image(self) -> w.Image:
-        """`figure`, as a widget."""
-        return w.Image(value=to_png(self.figure), format="png")
+            groups, metrics, diagnoses = self._groups(), self._shown(), self._selected()
+            look = self._look()
+        return chart_picture(groups, metrics, diagnoses, **look, zoom=self.chart.zoom)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         self._updater.start()
@@ -161,20 +160,17 @@ class Explorer(StillBox):
 
     def _make_controls(self) -> None:
         self.inputs, self.picker = LogInputs(self._open), MetricPicker(self._add_charts)
-        self.search, self.metrics = self.picker.search, self.picker.metrics
         self.runs = w.SelectMultiple(
             description="runs", rows=6, layout={"flex": "1 1 18em", "width": "auto"}
         )
         self.smooth = w.SelectionSlider(
             options=SMOOTHING, description="smoothing", continuous_update=False
         )
-        self.log_scale, self.bands, self.follow = (
-            w.Checkbox(description=text, indent=False, layout={"width": "auto"})
-            for text in ("log scale", "seeds as bands", "follow live")
-        )
-        names = ("runs", "metrics", "smooth", "log_scale", "bands")
-        self.controls = {name: getattr(self, name) for name in names}
-        self.chart, self.sampled = Chart(), w.Dropdown(description="samples of")
+        self.log_scale = checkbox("log scale")
+        self.bands = checkbox("seeds as bands")
+        self.follow = checkbox("follow live")
+        self.chart = Chart()
+        self.sampled = w.Dropdown(description="samples of")
         for control in (self.runs, self.smooth, self.log_scale, self.bands, self.sampled):
             control.observe(self._changed, "value")
         self.follow.observe(self._set_following, "value")
@@ -295,16 +291,8 @@ class Explorer(StillBox):
         data = chart_data(groups, names if groups else [], diagnoses, **self._look())
         self.chart.data = json.dumps(data)
         entries = "".join(map(_entry_html, names))
-        self.glossary.value = fold_html("", "What these metrics mean", entries) * bool(names)
-        self.report.value = "".join(
-            fold_html(
-                d.run.name,
-                verdict_html(d),
-                as_html(d, folded=True, verdict=False),
-                folded=len(diagnoses) > 1,
-            )
-            for d in diagnoses
-        )
+        self.glossary.value = fold_html("", "What these metrics mean", entries) if names else ""
+        self.report.value = "".join(_report_html(d, folded=len(diagnoses) > 1) for d in diagnoses)
         self._show_samples([d.run for d in diagnoses])
         self._show_status()
         self._updater.request()
@@ -320,7 +308,8 @@ class Explorer(StillBox):
             (r.name, r.folder) for r in runs if r.folder and (r.folder / "samples.jsonl").is_file()
         ]
         if folders != list(self.sampled.options):
-            chosen, self.sampled.options = self.sampled.value, folders
+            chosen = self.sampled.value
+            self.sampled.options = folders
             offered = [folder for _, folder in folders]
             self.sampled.value = chosen if chosen in offered else next(iter(offered), None)
         if not folders:
@@ -329,6 +318,11 @@ class Explorer(StillBox):
             self.browser = SampleBrowser(self.sampled.value)
             heading = w.HTML("<b>Samples.</b> Click on a chart to read those of a step.")
             self.samples.children = [heading, self.sampled, self.browser]
+
+
+def _report_html(diagnosis: Diagnosis, *, folded: bool) -> str:
+    body = as_html(diagnosis, folded=True, verdict=False)
+    return fold_html(diagnosis.run.name, verdict_html(diagnosis), body, folded=folded)
 
 
 def _entry_html(name: str) -> str:

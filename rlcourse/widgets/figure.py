@@ -10,22 +10,7 @@ from rlcourse.runs.style import to_png
 from rlcourse.widgets.still import StillBox, still_png
 
 
-class PictureBox(StillBox):
-    """A box whose `image` stands in for it where widgets cannot run, such as on GitHub."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
-
-    def show(self, figure: Figure) -> None:
-        """Replace the picture."""
-        self.image.value = to_png(figure)
-
-    def still(self) -> dict[str, str]:
-        return still_png(bytes(self.image.value)) if self.image.value else {}
-
-
-class InteractiveFigure(PictureBox):
+class InteractiveFigure(StillBox):
     """See `interactive_figure`. Setting `controls[name].value` redraws, or raises."""
 
     def __init__(self, draw: Callable[..., Figure], controls: dict[str, Any]) -> None:
@@ -33,6 +18,7 @@ class InteractiveFigure(PictureBox):
         self.draw = draw
         self.controls = {name: _control(name, given) for name, given in controls.items()}
         self.error = w.Label(style={"text_color": "#D55E00"}, layout={"display": "none"})
+        self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
         row = w.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
         self.children = [row, self.error, self.image]
         self.redraw()
@@ -41,13 +27,17 @@ class InteractiveFigure(PictureBox):
 
     def redraw(self, _change: object = None) -> None:
         """Draw the figure for the controls' present values."""
+        values = {name: control.value for name, control in self.controls.items()}
         try:
-            self.show(self.draw(**{name: c.value for name, c in self.controls.items()}))
+            self.image.value = to_png(self.draw(**values))
         except Exception as error:
             # JupyterLab sends a callback's traceback to a hidden log, so say it here too.
             self.error.value, self.error.layout.display = f"Not redrawn: {error}", None
             raise
         self.error.value, self.error.layout.display = "", "none"
+
+    def still(self) -> dict[str, str]:
+        return still_png(bytes(self.image.value))
 
 
 def interactive_figure(draw: Callable[..., Figure], /, **controls: Any) -> InteractiveFigure:

@@ -1,6 +1,5 @@
 """The explorer's three parts that need JavaScript of their own."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import traitlets as t
@@ -98,7 +97,7 @@ class Upload(AnyWidget):
 
     def _receive(self, _widget: object, file: dict[str, Any], pieces: list[memoryview]) -> None:
         if file:
-            new = file | {"content": bytearray(), "last_modified": datetime.now(UTC)}
+            new = file | {"content": bytearray()}
             self._arriving.setdefault(file["number"], new)["content"] += b"".join(pieces)
         else:
             files, self._arriving = tuple(self._arriving.values()), {}

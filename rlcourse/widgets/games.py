@@ -25,7 +25,7 @@ class TextGame(StillBox):
     """
 
     def __init__(self, factory: Callable[[], Environment], *, seed: int | None = None) -> None:
-        self.factory, self.lines = factory, list[str]()
+        self.factory = factory
         self.random = random.Random()  # not the global one, which a training run seeds
         self.view, self.again = w.HTML(), w.Button(description="New game")
         self.entry = w.Text(placeholder="Type your turn, then Enter", continuous_update=False)
@@ -36,11 +36,13 @@ class TextGame(StillBox):
 
     def _start(self, seed: int | None = None) -> None:
         self.seed = self.random.randrange(2**31) if seed is None else seed
-        self.game, self.lines = self.factory(), []
+        self.game = self.factory()
+        self.lines: list[str] = []
         self._show(f"game: {self.game.reset(seed=self.seed)[0]}", over=False)
 
     def _take_turn(self, _change: object) -> None:
-        if not (text := self.entry.value):
+        text = self.entry.value
+        if not text:
             return
         self.entry.value = ""
         self.lines.append(f"you:  {text}")
@@ -56,7 +58,8 @@ class TextGame(StillBox):
     def _show(self, line: str, *, over: bool) -> None:
         self.lines.append(line)
         text = html.escape("\n".join(self.lines))
-        self.view.value, self.entry.disabled = f'<pre style="line-height:1.4">{text}</pre>', over
+        self.view.value = f'<pre style="line-height:1.4">{text}</pre>'
+        self.entry.disabled = over
 
     def still(self) -> dict[str, str]:
         return still_html(self.view.value)

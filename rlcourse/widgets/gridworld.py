@@ -56,7 +56,8 @@ def draw_grid(
         if policy is not None and cell not in _LABELS:
             arrows = (arrow for arrow, p in zip(MOVES, policy[state], strict=True) if p > 0)
             label = f"{''.join(arrows)}\n{label}"
-        label = f"{label}\nstart" if cell == "S" else label
+        if cell == "S":
+            label += "\nstart"
         ax.text(state % width, state // width, label, ha="center", va="center", size=11)
     ax.set_title(title, size=11)
     ax.set_axis_off()

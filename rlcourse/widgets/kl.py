@@ -44,7 +44,7 @@ def kl_estimators() -> InteractiveFigure:
             ("KL(π ‖ ref)", logp, ref, "--"),
             ("KL(ref ‖ π)", ref, logp, ":"),
         ]:
-            exact = _kl(p, q)
+            exact = exact_kl(p, q)
             for ax, curve in [(means, exact.detach()), (slopes, slope(exact))]:
                 ax.plot(chance, curve, dashes, color="black", linewidth=1.3, label=name)
         titles = {
@@ -75,7 +75,7 @@ def optimum_by_beta(
 
     def optimum(beta: float) -> tuple[Tensor, list[float]]:
         policy = kl_optimal_policy(ref, learned, beta=beta)
-        figures = _kl(policy.log(), ref), *((policy - ref.exp()) @ r for r in (learned, true))
+        figures = exact_kl(policy.log(), ref), *((policy - ref.exp()) @ r for r in (learned, true))
         return policy, [float(figure) for figure in figures]
 
     path = torch.tensor([optimum(float(beta))[1] for beta in torch.logspace(-1.3, 1, 47)])
@@ -126,6 +126,6 @@ def _path(ax: Axes, runs: Sequence[Run], metric: str, *, color: str, label: str)
     ax.errorbar(x[-1], y[-1], y_error[-1], x_error[-1], "o", color=color, linewidth=1)
 
 
-def _kl(logp: Tensor, logq: Tensor) -> Tensor:
+def exact_kl(logp: Tensor, logq: Tensor) -> Tensor:
     """The exact KL(p ‖ q), over the last axis."""
     return torch.where(logp.isneginf(), 0, logp.exp() * (logp - logq)).sum(-1)

@@ -1,6 +1,6 @@
 """A language model's ways through the maze, drawn on it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
@@ -20,23 +20,25 @@ from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
 __all__ = ["maze_paths"]
 
 STORED = FOLDER / "maze-paths.tsv"  # `python -m benchmarks.experiments maze` writes it
-Walker = Callable[[str, str], list[str]]  # from a start and a goal to some answers
 
 
 def maze_paths(
     models: Mapping[str, str | Path] | None = None, *, start: str = "M", goal: str = "W"
 ) -> InteractiveFigure:
     """Pick a start and a goal, and see each model's tries. By default, those of a stored run."""
-    walkers: dict[str, Walker] = (
-        {name: partial(_sampled, model) for name, model in models.items()}
-        if models
-        else {name: partial(_stored, name) for name in _table().columns}
-    )
+    names = list(models or _table().columns)
+
+    def tries(name: str, start: str, goal: str) -> list[str]:
+        if start == goal:
+            return []
+        if models:
+            return sample_answers(models[name], [question(start, goal)] * 6, max_tokens=15)
+        return _table().loc[start + goal, name].split(",")
 
     def draw(start: str, goal: str) -> Figure:
-        figure, _ = new_figure(1, len(walkers), size=(min(3.4 * len(walkers), 10.4), 3.5))
-        for ax, (name, walker) in zip(figure.axes, walkers.items(), strict=True):
-            draw_maze(ax, start, goal, [] if start == goal else walker(start, goal), name)
+        figure, _ = new_figure(1, len(names), size=(min(3.4 * len(names), 10.4), 3.5))
+        for ax, name in zip(figure.axes, names, strict=True):
+            draw_maze(ax, start, goal, tries(name, start, goal), name)
         return figure
 
     pick = partial(w.Dropdown, options=list(CELLS), layout={"width": "8em"})
@@ -76,14 +78,6 @@ def legal_part(path: str) -> str:
 def _place(cell: str) -> tuple[int, int]:
     row, column = divmod(CELLS.index(cell), SIDE)
     return column, row
-
-
-def _sampled(model: str | Path, start: str, goal: str) -> list[str]:
-    return sample_answers(model, [question(start, goal)] * 6, max_tokens=15)
-
-
-def _stored(name: str, start: str, goal: str) -> list[str]:
-    return _table().loc[start + goal, name].split(",")
 
 
 @cache

@@ -29,10 +29,10 @@ class MetricPicker(w.VBox):
         for run in runs:
             for name in run.metrics:
                 called.setdefault(name, set()).update({run.own_name(name)} - {name})
-        self._labels = {
-            name + f"  ({', '.join(sorted(own))})" * bool(own): name
-            for name, own in sorted(called.items())
-        }
+        self._labels = {}
+        for name, own in sorted(called.items()):
+            label = f"{name}  ({', '.join(sorted(own))})" if own else name
+            self._labels[label] = name
         self._shown = shown
         self._list()
 

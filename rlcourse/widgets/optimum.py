@@ -25,7 +25,8 @@ def paths_to_optimum(
     answers = np.arange(len(rewards))
 
     def draw(beta: float, step: int) -> Figure:
-        optimum, width = kl_optimal_policy(ref_logp, rewards, beta=beta), 0.8 / len(paths[beta])
+        optimum = kl_optimal_policy(ref_logp, rewards, beta=beta)
+        width = 0.8 / len(paths[beta])
         figure, (left, right) = fixed_panels(2, size=(8.4, 3.4))
         for i, (name, path) in enumerate(paths[beta].items()):
             left.bar(answers - 0.4 + (i + 0.5) * width, path[step].numpy(), width, color=PALETTE[i])

@@ -30,10 +30,8 @@ class SampleBrowser(StillBox):
         self.text = w.Text(description="containing", placeholder="any text")
         self.reward = w.Dropdown(description="reward", options=_REWARDS, layout={"width": "14em"})
         self.threshold = w.FloatText(0, step=0.1, layout={"width": "6em"})
-        self.signal, self.newest = (
-            w.Checkbox(value, description=text, indent=False, layout={"width": "auto"})
-            for text, value in {"only groups with signal": False, "follow the newest": True}.items()
-        )
+        self.signal = checkbox("only groups with signal")
+        self.newest = checkbox("follow the newest", ticked=True)
         self.controls = {"step": self.step, "group": self.group, "colour": self.colour}
         filters = [self.text, self.reward, self.threshold, self.signal]
         rows = [[*self.controls.values(), self.newest], filters]
@@ -71,9 +69,9 @@ class SampleBrowser(StillBox):
     def _filtered(self, groups: Groups) -> Groups:
         text, test = self.text.value.lower(), self.reward.value
 
-        def passes(s: LoggedSample) -> bool:
-            said = text in s.completion.lower() or text in s.prompt.lower()
-            return said and test(s.reward, self.threshold.value)
+        def passes(sample: LoggedSample) -> bool:
+            said = text in sample.completion.lower() or text in sample.prompt.lower()
+            return said and test(sample.reward, self.threshold.value)
 
         groups = {n: g for n, g in groups.items() if _has_signal(g) or not self.signal.value}
         return {n: kept for n, group in groups.items() if (kept := list(filter(passes, group)))}
@@ -101,6 +99,11 @@ class SampleBrowser(StillBox):
         return still_html(self.view.value)
 
 
+def checkbox(text: str, *, ticked: bool = False) -> w.Checkbox:
+    """A checkbox that is no wider than its text."""
+    return w.Checkbox(ticked, description=text, indent=False, layout={"width": "auto"})
+
+
 def _nearest(steps: Sequence[int], step: float) -> int | None:
     step = min(step, max(steps, default=0))
     return min(steps, key=lambda each: abs(each - step), default=None)
@@ -120,12 +123,7 @@ def _group_html(group: list[LoggedSample], key: str, label: str) -> str:
     ]
     limit = max(sizes, default=0.0)
     scale = f"Blue is above 0 and orange below, fullest at ±{limit:.3g}; grey is tool output."
-    rows = "".join(
-        '<div style="display:flex;gap:1em;border-top:1px solid #ccc;padding:.3em 0">'
-        f'<div style="flex:0 0 7em;overflow-wrap:anywhere">reward <b>{_whole(sample.reward)}</b>'
-        f"{'<br>truncated' * sample.truncated}</div>{_completion(sample, key, label, limit)}</div>"
-        for sample in group
-    )
+    rows = "".join(_row_html(sample, key, label, limit) for sample in group)
     return (
         f'<div style="line-height:1.5"><p style="white-space:pre-wrap"><b>Prompt</b> '
         f"{text_html(group[0].prompt)}</p>{rows}"
@@ -133,13 +131,16 @@ def _group_html(group: list[LoggedSample], key: str, label: str) -> str:
     )
 
 
-def _whole(number: float) -> str:
-    """Every digit that was logged."""
-    return str(number).removesuffix(".0")
-
-
-def _completion(sample: LoggedSample, key: str, label: str, limit: float) -> str:
-    if key not in sample.values:
-        return f'<div style="white-space:pre-wrap">{text_html(sample.completion)}</div>'
-    values = sample.values[key]
-    return coloured_tokens(sample.tokens, values, mask=sample.mask, limit=limit, label=label)
+def _row_html(sample: LoggedSample, key: str, label: str, limit: float) -> str:
+    reward = str(sample.reward).removesuffix(".0")  # every digit that was logged
+    remark = "<br>truncated" if sample.truncated else ""
+    if key in sample.values:
+        values = sample.values[key]
+        text = coloured_tokens(sample.tokens, values, mask=sample.mask, limit=limit, label=label)
+    else:
+        text = f'<div style="white-space:pre-wrap">{text_html(sample.completion)}</div>'
+    return (
+        '<div style="display:flex;gap:1em;border-top:1px solid #ccc;padding:.3em 0">'
+        f'<div style="flex:0 0 7em;overflow-wrap:anywhere">reward <b>{reward}</b>{remark}</div>'
+        f"{text}</div>"
+    )

@@ -24,7 +24,8 @@ def token_weights() -> InteractiveFigure:
     def draw(last_length: int, mask_the_last: bool) -> Figure:
         lengths = [4, 8, 16, last_length]
         mask = torch.arange(LIMIT) < torch.tensor(lengths)[:, None]
-        mask[-1] &= not mask_the_last
+        if mask_the_last:
+            mask[-1] = False
         figure, (left, right) = fixed_panels(2, size=(8.4, 3.4))
         for i, (name, mode) in enumerate(MODES.items()):
             losses = torch.zeros(mask.shape, requires_grad=True)

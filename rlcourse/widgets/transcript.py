@@ -25,16 +25,15 @@ def transcript_credit(chat: Chat, rows: Mapping[str, Completion]) -> Interactive
         figure, ax = fixed_panels(1, size=(8.4, 3.6))
         figure.subplots_adjust(bottom=0.38)
         places = range(len(row.ids))
-        ax.bar(
-            places, credit.tolist(), color=[PALETTE[0] if own else PALETTE[3] for own in row.chosen]
-        )
+        colours = [PALETTE[0] if own else PALETTE[3] for own in row.chosen]
+        ax.bar(places, credit.tolist(), color=colours)
         for t, counted in enumerate(mask[0].tolist()):
             ax.text(t, 1.06, str(int(counted)), ha="center", family="monospace")
             if not row.chosen[t]:
                 ax.axvspan(t - 0.5, t + 0.5, color="grey", alpha=0.2, linewidth=0, zorder=0)
         ax.set_xticks(places, [plain(chat.tokenizer.decode([i])) for i in row.ids])
         for label in ax.get_xticklabels():
-            label.set(family="monospace", rotation=90 * (len(label.get_text()) > 1))
+            label.set(family="monospace", rotation=90 if len(label.get_text()) > 1 else 0)
         ax.set(xlabel="Token", ylabel="Reward-to-go", ylim=(0, 1.2))
         ax.set_title("The mask, above each token. The tool wrote those on grey.", fontsize=10)
         return figure

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rlcourse.runs.curves import PALETTE
 from rlcourse.widgets.figure import InteractiveFigure, interactive_figure
+from rlcourse.widgets.kl import exact_kl
 from rlcourse.widgets.panels import fixed_panels, legend_below
 
 __all__ = ["two_kls"]
@@ -22,8 +23,7 @@ def best_students(teacher: Tensor) -> dict[str, Tensor]:
     """For each direction, the closest bell to the teacher's log-probs, by trying a grid of them."""
     widths = torch.linspace(0.3, 5, 95, dtype=torch.float64)
     students = bell(ANSWERS[30:-30, None, None], widths[:, None]).flatten(0, 1)
-    forward = (teacher.exp() * (teacher - students)).sum(-1)
-    reverse = (students.exp() * (students - teacher)).sum(-1)
+    forward, reverse = exact_kl(teacher, students), exact_kl(students, teacher)
     return {"forward KL": students[forward.argmin()], "reverse KL": students[reverse.argmin()]}
 
 

@@ -76,11 +76,12 @@ def gradients_from_processes(shares: list[dict[str, Tensor]]) -> list[dict[str, 
 def _all_succeed(processes: list[subprocess.Popen]) -> bool:
     """Gives up at the first failure, since the others would wait for that process."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while None in (codes := [process.poll() for process in processes]):
-        if any(codes) or time.monotonic() > deadline:
-            return False
+    while time.monotonic() < deadline:
+        codes = [process.poll() for process in processes]
+        if any(codes) or None not in codes:
+            return not any(codes)
         time.sleep(0.1)
-    return not any(codes)
+    return False
 
 
 def _loopback() -> str:

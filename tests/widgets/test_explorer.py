@@ -1,7 +1,6 @@
 import base64
 import json
 import threading
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -24,9 +23,9 @@ def drawn(widget):
 def test_search_and_pick_a_metric_by_the_trainers_name():
     widget = explore(log_of([3, 4]), metrics=["reward/mean"])
     assert drawn(widget) == [[3, 4]]
-    widget.search.value = "ACTOR ent"
-    assert widget.metrics.options == (("policy/entropy  (actor/entropy)", "policy/entropy"),)
-    widget.metrics.value = ["policy/entropy"]
+    widget.picker.search.value = "ACTOR ent"
+    assert widget.picker.metrics.options == (("policy/entropy  (actor/entropy)", "policy/entropy"),)
+    widget.picker.metrics.value = ["policy/entropy"]
     assert list(widget.figure.axes[1].lines[0].get_ydata()) == [1, 2]
     assert "in nats" in widget.glossary.value
 
@@ -58,7 +57,7 @@ def test_path_paste_and_upload_and_a_refusal_that_loses_nothing(tmp_path):
     widget.inputs.open_path.click()
     widget.inputs.pasted.value = "step:70 - critic/score/mean:2"
     widget.inputs.read_pasted.click()
-    file = {"name": "b.log", "type": "", "size": 0, "last_modified": datetime.now(UTC)}
+    file = {"name": "b.log", "size": 0}
     widget.inputs.upload.value = [file | {"content": memoryview(log_of([3]).encode())}]
     widget.inputs.path.value = "<i>nowhere"
     widget.inputs.open_path.click()
@@ -94,12 +93,12 @@ def test_a_click_adds_a_chart_to_those_shown_and_a_closed_one_comes_back():
     main = panels(widget)
     assert {"reward/mean", "policy/entropy"} <= set(main)
     for words in ("mine", "optim/entropy", "grad_norm"):
-        widget.search.value = words
-        widget.metrics.value = [widget.metrics.options[0][1]]
+        widget.picker.search.value = words
+        widget.picker.metrics.value = [widget.picker.metrics.options[0][1]]
     assert panels(widget) == [*main, "mine", "optim/grad_norm"]
     widget.chart._handle_custom_msg({"close": "optim/grad_norm"}, [])
-    assert (panels(widget), widget.metrics.value) == ([*main, "mine"], ())
-    widget.metrics.value = ["optim/grad_norm"]
+    assert (panels(widget), widget.picker.metrics.value) == ([*main, "mine"], ())
+    widget.picker.metrics.value = ["optim/grad_norm"]
     assert panels(widget)[-1] == "optim/grad_norm"
 
 
