@@ -10,6 +10,10 @@ class UserError(ValueError):
     """Says what was wrong, where, and what to do. The command line prints it with no traceback."""
 
 
+class ServerFailed(UserError):
+    """A sampler's server died, hangs or holds wrong weights. The trainer's weights are sound."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, or lists them all."""
     known = sorted(known)

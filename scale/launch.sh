@@ -3,7 +3,8 @@
 #
 #   scale/launch.sh [--preflight] CONFIG [KEY=VALUE]...
 #
-#   GPUS       processes on this node; by default, one for each visible GPU
+#   GPUS       the GPUs to use on this node; by default, all that are visible. Each gets a process,
+#              but for those that sampler=vllm-server sets aside (sampler.gpus, by default half)
 #   STRATEGY   fsdp2 or ddp; by default the config's own `strategy:` line, or else fsdp2
 #   NODES, NODE_RANK, MAIN_ADDR, MAIN_PORT   for several nodes: run this once on each
 #   PYTHON     the interpreter that has rlcourse installed
@@ -31,6 +32,17 @@ nodes=${NODES:-1}
 [[ $gpus =~ ^[1-9][0-9]*$ ]] || fail "Found no GPU. Check nvidia-smi, or set GPUS to their number."
 [[ $nodes =~ ^[1-9][0-9]*$ ]] || fail "NODES=$nodes is not a number of nodes."
 [[ $nodes == 1 || -n ${MAIN_ADDR:-} ]] || fail "Set MAIN_ADDR to the address of node 0."
+
+python=${PYTHON:-python}
+split=()
+if grep -qs -e vllm-server -e '^base:' "$config" "$config/config.yaml" || [[ $* == *vllm-server* ]]; then
+    for_server=$("$python" -m rlcourse.train.hardware.split "$gpus" "$config" "$@") || exit 2
+    if [[ $for_server =~ ^[1-9][0-9]*$ ]]; then
+        echo "$for_server of each node's $gpus GPUs are set aside for vLLM's server." >&2
+        gpus=$((gpus - for_server))
+        split=("sampler.gpus=$for_server")
+    fi
+fi
 processes=$((gpus * nodes))
 
 default=fsdp2
@@ -52,9 +64,9 @@ export OMP_NUM_THREADS=${OMP_NUM_THREADS:-4}
 
 echo "$command $config: $nodes node(s) × $gpus process(es), $strategy" >&2
 # `processes` and `strategy` make the run check that it was launched as meant.
-exec "${PYTHON:-python}" -m accelerate.commands.launch --quiet \
+exec "$python" -m accelerate.commands.launch --quiet \
     --config_file "$(dirname "$0")/accelerate/$layout.yaml" \
     --num_machines "$nodes" --num_processes "$processes" \
     --machine_rank "${NODE_RANK:-${SLURM_NODEID:-0}}" \
     --main_process_ip "${MAIN_ADDR:-127.0.0.1}" --main_process_port "${MAIN_PORT:-29500}" \
-    -m rlcourse "$command" "$config" "processes=$processes" "strategy=$strategy" "$@"
+    -m rlcourse "$command" "$config" "processes=$processes" "strategy=$strategy" "${split[@]}" "$@"

@@ -5,6 +5,7 @@
 #
 # OUT is the run's folder, which every node must see. Fifteen minutes before the time limit the run
 # is asked to save and stop, and the job goes back in the queue. A run that fails is not requeued.
+# With sampler=vllm-server, each node sets some GPUs aside for a server of its own.
 #
 #SBATCH --job-name=rlcourse
 #SBATCH --nodes=1

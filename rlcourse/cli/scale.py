@@ -1,4 +1,4 @@
-"""`rlcourse plan`, `rlcourse preflight` and `rlcourse export`."""
+"""`rlcourse plan`, `rlcourse preflight`, `rlcourse serve` and `rlcourse export`."""
 
 import os
 import sys
@@ -56,6 +56,13 @@ def preflight(config: ConfigName, overrides: Overrides = None) -> None:
     leave()
     if any(check.passed is False for check in checks):
         raise typer.Exit(FAILED)
+
+
+def serve(config: ConfigName, overrides: Overrides = None) -> None:
+    """Run a config's vLLM server at sampler.url until Ctrl-C, for one run after another."""
+    from rlcourse.train.worlds.serving import serve
+
+    serve(config, *overrides or [])
 
 
 def export(

@@ -46,6 +46,8 @@ class Batch:
     # Each reward by its name, a number a row: before its weight, and NaN where it does not apply.
     reward_parts: dict[str, Tensor] = field(default_factory=dict)
     reward_weights: dict[str, Tensor] = field(default_factory=dict)  # of the parts, in the total
+    # From a sampler whose weights change in mid-answer: the steps that each token's had trained.
+    versions: Int[Tensor, "B T"] | None = None
 
     def __len__(self) -> int:
         return len(self.mask)

@@ -124,6 +124,10 @@ class PromptCollector(_OrderedCollector):
     def _complete(self, group_size: int, temperature: float) -> Batch:
         problems = [problem for problem in self.problems for _ in range(group_size)]
         scored = roll_out(self.rollout, self.reward, problems, temperature=temperature)
+        return self.batch_of(scored, group_size)
+
+    def batch_of(self, scored: "ScoredRollouts", group_size: int) -> Batch:
+        """The rows as tensors, with their rewards and what is logged of them."""
         rows, numbers = scored.rows, scored.numbers
         numbers["length"] = [len(row.ids) for row in rows]
         numbers["length/prompt"] = [len(row.prompt_ids) for row in rows]
@@ -166,6 +170,13 @@ def roll_out(
 ) -> ScoredRollouts:
     """Complete each problem once and reward it: for training, evaluation and dry runs alike."""
     rows = rollout(problems, temperature=temperature, prefill=prefill)
+    return score_rollouts(rollout, reward, problems, rows)
+
+
+def score_rollouts(
+    rollout: Rollout, reward: Rewarding, problems: Sequence[Any], rows: list[Completion]
+) -> ScoredRollouts:
+    """Reward each problem's completion."""
     played = [as_played(problem, row) for problem, row in zip(problems, rows, strict=True)]
     texts = [rollout.text(problem, row) for problem, row in zip(played, rows, strict=True)]
     return ScoredRollouts(played, rows, texts, reward(played, texts, [row.ids for row in rows]))

@@ -35,6 +35,7 @@ class Completion:
     messages: Messages = field(default_factory=list)
     tool_errors: int = 0
     outcome: Outcome | None = None
+    versions: list[int] = field(default_factory=list)  # of the weights that wrote each token
 
     def extend(self, ids: Sequence[int], *, chosen: bool) -> None:
         """Append tokens."""
@@ -77,6 +78,7 @@ def completion_batch(rows: Sequence[Completion], *, group_size: int = 1) -> Batc
         size=prompt_length + response_length,
         shared=prompt_length,
         sampler_logp=pad([row.logp for row in rows], np.float32) if rows[0].logp else None,
+        versions=pad([row.versions for row in rows], np.int32) if rows[0].versions else None,
     )
 
 

@@ -1,7 +1,6 @@
 """Conversations: the model speaks, a tool, a user or an environment replies, and so on."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -84,12 +83,20 @@ class Rollout:
         return any(isinstance(each, Tools) and not each.tags for each in self.responders)
 
     def __call__(
-        self, problems: Sequence[Prompt], *, temperature: float, prefill: bool = False
+        self,
+        problems: Sequence[Prompt],
+        *,
+        temperature: float,
+        prefill: bool = False,
+        first_number: int = 0,
     ) -> list[Completion]:
-        """One completion a problem. With `prefill`, it continues the problem's `prefill` text."""
+        """One completion a problem. With `prefill`, it continues the problem's `prefill` text.
+
+        Rollouts that run at the same time must give their episodes different numbers.
+        """
         source = self.environments
         conversations = []
-        for i, problem in enumerate(problems):
+        for i, problem in enumerate(problems, first_number):
             episode = source.episode(problem, i) if source else None
             row = Completion([])
             conversations.append(Conversation(i, problem.prompt, problem.columns, row, episode))
@@ -242,7 +249,7 @@ class Rollout:
         futures = [threads.submit(each.number, partial(call, each)) for each in conversations]
         try:
             for conversation, future in zip(conversations, futures, strict=True):
-                if not (future.done() or wait([future], limit).done):
+                if limit and not threads.answers_within(limit, conversation.number, future):
                     raise UserError(
                         f"{conversation.episode}: no answer within "
                         f"environment.timeout={limit:g} seconds."

@@ -128,11 +128,7 @@ class VllmSampler:
 
     def _engine(self, policy: Any) -> Any:
         """The process's engine, asleep."""
-        if has_tied_adapted_head(policy.model):
-            raise UserError(
-                f"{self.path} ties lm_head to its embeddings, so vLLM cannot adapt the one alone. "
-                "Leave lm_head out of model.lora.targets, or set sampler=torch."
-            )
+        refuse_tied_adapted_head(policy.model, self.path)
         architecture = _without_storage_details(policy.model.config.to_dict())
         vocabulary = sorted(self.chat.tokenizer.get_vocab().items())
         kind = repr((architecture, vocabulary, policy.dtype, self.sizes))
@@ -174,21 +170,45 @@ class VllmSampler:
         from vllm import SamplingParams
 
         return SamplingParams(
-            temperature=temperature,
-            max_tokens=request.max_tokens,
-            seed=request.seed,
-            logprobs=0,  # of the sampled token alone
-            ignore_eos=True,  # the end tokens are ours to name
-            stop_token_ids=self.chat.stop_ids,
-            stop=list(stop),
-            detokenize=bool(stop),
+            **sampling_parameters(self.chat, request.max_tokens, temperature, stop, request.seed)
         )
 
     def _read(self, output: Any) -> Sample:
         ids = list(output.token_ids)
         logp = [step[token].logprob for token, step in zip(ids, output.logprobs, strict=True)]
-        ending: Ending = "stop" if output.finish_reason == "stop" else "length"
-        return Sample(ids, logp, "eos" if ids[-1] in self.chat.stop_ids else ending)
+        return Sample(ids, logp, ending_of(self.chat, ids, stopped=output.finish_reason == "stop"))
+
+
+def sampling_parameters(
+    chat: Chat, max_tokens: int, temperature: float, stop: Sequence[str], seed: int
+) -> dict[str, Any]:
+    """One request's settings, as vLLM names them."""
+    return {
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+        "seed": seed,
+        "logprobs": 0,  # of the sampled token alone
+        "ignore_eos": True,  # the end tokens are ours to name
+        "stop_token_ids": chat.stop_ids,
+        "stop": list(stop),
+        "detokenize": bool(stop),
+    }
+
+
+def ending_of(chat: Chat, ids: list[int], *, stopped: bool) -> Ending:
+    """Why an answer ended. To vLLM, an end token and a stop text are both a stop."""
+    if ids[-1] in chat.stop_ids:
+        return "eos"
+    return "stop" if stopped else "length"
+
+
+def refuse_tied_adapted_head(model: Any, path: str) -> None:
+    """vLLM has one weight for both, so it cannot take a change to the head alone."""
+    if has_tied_adapted_head(model):
+        raise UserError(
+            f"{path} ties lm_head to its embeddings, so vLLM cannot adapt the one alone. "
+            "Leave lm_head out of model.lora.targets, or set sampler=torch."
+        )
 
 
 def shut_down() -> None:

@@ -25,15 +25,27 @@ def full_weights(model: Any, dtype: torch.dtype = torch.float32) -> Weights:
     in a checkpoint come too.
     """
     adapted = adapted_layers(model)
-    for name, parameter in _stored_tensors(model, untied=has_tied_adapted_head(model)):
-        weight = FourBit.of(parameter).expanded() if is_quantized(parameter) else whole(parameter)
+    for name, weight in unmerged_weights(model):
         if name.endswith(".weight") and (layer := adapted.get(name.removesuffix(".weight"))):
             change = whole_adapter(layer).change(transposed=layer.fan_in_fan_out)
-            weight = change.add_(weight.to(dtype))
-            if dtype == torch.bfloat16:
-                generator = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
-                weight = round_at_random(weight, generator)
+            weight = merged(name, weight.to(dtype), change)
         yield name, weight
+
+
+def unmerged_weights(model: Any) -> Weights:
+    """The same without the adapters."""
+    for name, parameter in _stored_tensors(model, untied=has_tied_adapted_head(model)):
+        weight = FourBit.of(parameter).expanded() if is_quantized(parameter) else whole(parameter)
+        yield name, weight
+
+
+def merged(name: str, weight: Tensor, change: Tensor) -> Tensor:
+    """A weight plus an adapter's fp32 change, in the weight's dtype. It uses `change` up."""
+    total = change.add_(weight)
+    if weight.dtype != torch.bfloat16:
+        return total
+    generator = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
+    return round_at_random(total, generator)
 
 
 def as_on_disk(model: Any, weights: Iterable[tuple[str, Tensor]]) -> Weights:

@@ -14,7 +14,7 @@ import torch
 
 from rlcourse.core import Functions
 from rlcourse.core.table import LIBRARY
-from rlcourse.errors import UserError
+from rlcourse.errors import ServerFailed, UserError
 from rlcourse.tasks import Task
 from rlcourse.train.config import Config
 from rlcourse.train.config.loading import Source, load_config, presets
@@ -162,6 +162,11 @@ class Job:
             except CannotLearn as error:
                 if not (isinstance(error, NoSignal) and run.finish_if_solved()):
                     failure = str(error)
+            except ServerFailed:
+                if run.server_failure is None:  # it never worked, so there is nothing to save
+                    raise
+                run.stop_for_server()
+            failure = failure or run.server_failure
             if not run.stopped:
                 folder.export_model(world.save, run.step)
         folder.save_curves()

@@ -11,13 +11,15 @@ from torch import Tensor
 from rlcourse.core import Batch
 
 
-def mini_batches(batch: Batch, count: int) -> list[Tensor]:
+def mini_batches(
+    batch: Batch, count: int, generator: torch.Generator | None = None
+) -> list[Tensor]:
     """Row indices for `count` mini-batches of whole groups, drawn at random."""
     if count == 1:
         return [torch.arange(len(batch))]
     names, group = batch.group.unique(return_inverse=True)
     count = min(count, len(names))
-    part = (torch.randperm(len(names)) % count)[group]
+    part = (torch.randperm(len(names), generator=generator) % count)[group]
     return [(part == i).nonzero()[:, 0] for i in range(count)]
 
 

@@ -40,6 +40,7 @@ class Learner:
         self.paired = RecipeParts(config.recipe).paired
         self.scores_old_policy = scores_old_policy(config)
         self.kl_coef = config.recipe.kl_reward
+        self.generator: torch.Generator | None = None  # of mini-batches; by default torch's own
         self.skips_in_a_row = self.trained_tokens = 0
         self.losses = torch.zeros((), device=processes.device)
 

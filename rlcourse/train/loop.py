@@ -23,7 +23,8 @@ def training_loop(run: ActiveRun) -> None:
         with run.phase("gather"):
             # Act, and be rewarded: episodes (lesson 02), or groups of completions (lesson 10).
             batch = recipe.gather(collector)
-            # With sampler.lag, an older batch takes the place of this one (lesson 20).
+            # A server has sampled it while we trained. With another sampler, sampler.lag
+            # imitates that: an older batch takes the place of this one (lesson 20).
             batch = run.delay(batch)
             # The sampler gives up its memory while the policy trains (lesson 22).
             collector.sleep()
@@ -42,7 +43,7 @@ def training_loop(run: ActiveRun) -> None:
             updates = update(learner, recipe, batch, run.config.batch)
 
         with run.phase("sync"):
-            # The next batch is sampled with the new weights (lesson 22).
+            # From here on, tokens are sampled with the new weights (lesson 22).
             collector.sync(run.world.policy)
 
         # Log (lesson 18), adapt the KL coefficient (lesson 08), evaluate (lesson 12) and save.
@@ -54,7 +55,7 @@ def update(learner: Learner, recipe: Recipe, batch: Batch, sizes: BatchConfig) -
     updates = Updates(batch, recipe.parts, sizes.epochs)  # keeps the figures for the log
     needed = recipe.has_gradient(batch)  # a row with no advantage may need no pass (lesson 14)
     for epoch in range(sizes.epochs):
-        for rows in mini_batches(batch, sizes.mini_batches):
+        for rows in mini_batches(batch, sizes.mini_batches, learner.generator):
             # Count the tokens first and split second. Then the gradient is the same
             # for any number of micro-batches and processes (lesson 22).
             totals = recipe.totals(batch.loss_mask[rows], batch.group[rows])

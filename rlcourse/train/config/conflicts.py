@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rlcourse.tasks.judge import secret_in
 from rlcourse.train.config.schema import PYTHON_TOOLS, Config, ModelConfig
+from rlcourse.train.config.server import server_conflicts
 from rlcourse.train.recipe_parts import RecipeParts
 
 MOST_ROWS, MOST_LAYERS, MOST_PARAMETERS = 1_000_000, 1000, 2e9
@@ -27,9 +28,10 @@ def conflicts(config: Config, processes: int = 1) -> Iterator[str]:
         batch.prompts % batch.mini_batches and not config.is_gym
     ):
         yield f"batch.prompts={batch.prompts} makes no {batch.mini_batches} equal mini-batches."
-    if processes % config.sampler.tensor_parallel:
+    if processes % config.sampler.processes_per_engine:
         yield f"sampler.tensor_parallel must divide the number of processes, {processes}."
     yield from _recipe_conflicts(config)
+    yield from server_conflicts(config)
     yield from _gym_conflicts(config) if config.is_gym else _lm_conflicts(config)
 
 

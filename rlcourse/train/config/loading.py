@@ -20,6 +20,7 @@ from rlcourse.text import read_text
 from rlcourse.train.algorithms import OTHER_DEFAULTS, RECIPES
 from rlcourse.train.config.conflicts import conflicts
 from rlcourse.train.config.schema import FORMAT, Config
+from rlcourse.train.config.server import forget_defaults, with_server_defaults
 from rlcourse.train.config.trees import Tree, merge, parse_yaml, read_yaml
 from rlcourse.train.storage import migration
 from rlcourse.train.storage.ownership import is_run
@@ -66,6 +67,8 @@ def load_config(source: Source, *overrides: str, **settings: Any) -> Config:
         old = tree.pop("recipe")["name"]  # its resolved values would override all the new one's
         for heading, values in (OTHER_DEFAULTS.get(old, {}) | OTHER_DEFAULTS.get(name, {})).items():
             tree[heading] = {k: v for k, v in tree.get(heading, {}).items() if k not in values}
+    if "format" in tree:
+        forget_defaults(tree)
     tree = {key: value for key, value in tree.items() if key not in RECORDED}
     section = tree.pop("by_recipe", {}).get(name, {})
     defaults = {"recipe": RECIPES[name]} | OTHER_DEFAULTS.get(name, {})
@@ -196,7 +199,7 @@ def _parse_override(text: str) -> Tree:
 
 def _validate(tree: Tree) -> Config:
     try:
-        config = Config.model_validate(tree)
+        config = with_server_defaults(Config.model_validate(tree))
     except ValidationError as error:
         lines = list(map(_explain, error.errors()[:MOST_ERRORS]))
         more = error.error_count() - len(lines)

@@ -227,7 +227,7 @@ class RecipeConfig(Section):
     dpo_beta: Positive = 0.1
     """DPO's β."""
     importance_cap: Positive | None = None
-    """Weight tokens by trainer over sampler probability, up to this cap."""
+    """Weight tokens by trainer over sampler probability, up to this cap: 2 if a server lags."""
     importance_mask: tuple[NonNegative, Positive] | None = None
     """Or weight them so, and leave out those whose weight is outside these bounds."""
     skip_zero_advantage: bool = True
@@ -263,8 +263,8 @@ class BatchConfig(Section):
 
 
 class SamplerConfig(Section):
-    name: Literal["torch", "vllm"] = "torch"
-    """What generates."""
+    name: Literal["torch", "vllm", "vllm-server"] = "torch"
+    """What generates. `vllm-server` can [sample while the trainer trains](overlap.md)."""
     temperature: Positive = 1.0
     """Of sampling and scoring alike."""
     max_tokens: Count = 256
@@ -272,13 +272,30 @@ class SamplerConfig(Section):
     stop: StopTexts = []
     """Texts that end a completion, such as `;`. They are part of it, and it is not truncated."""
     batch_size: Count | None = None
-    """Rows generated at once; by default, as many as fit."""
+    """Rows generated at once; by default as many as fit, or with a server 512 a process."""
     lag: Annotated[int, Field(ge=0, le=1000)] = 0
-    """Train on the batch that was sampled this many steps ago."""
+    """The most steps by which a token may be stale. It saves time only with `vllm-server`."""
     tensor_parallel: Count = 1
-    """vLLM: processes that share one engine."""
+    """vLLM: GPUs that share one engine."""
     memory_share: Share = 0.5
-    """vLLM: its share of each GPU while awake."""
+    """vLLM: its share of each GPU while awake. With `vllm-server` the default is 0.9."""
+    gpus: Count | None = None
+    """Server: the GPUs of each node that are set aside for it; by default half."""
+    url: str | None = None
+    """Server: one that is already running. By default the run starts its own."""
+    allow_host: str | None = None
+    """Server: the host in `url`, if that is not this machine. Its routes have no password."""
+    timeout: Positive = 600.0
+    """Server: seconds for which it may give no sign of life. The run then saves and stops."""
+
+    @property
+    def is_server(self) -> bool:
+        return self.name == "vllm-server"
+
+    @property
+    def processes_per_engine(self) -> int:
+        """A server's engines lie outside the trainer's processes."""
+        return 1 if self.is_server else self.tensor_parallel
 
 
 class OptimizerConfig(Section):
@@ -455,7 +472,7 @@ class Config(Section):
     @property
     def planned_processes(self) -> int:
         """As many as the config asks for, or else the fewest that it can run on."""
-        return self.processes or self.sampler.tensor_parallel
+        return self.processes or self.sampler.processes_per_engine
 
     @property
     def old_policy_is_sampler(self) -> bool:

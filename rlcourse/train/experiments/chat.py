@@ -28,7 +28,7 @@ def open_chat(
         "tools.user": None,
         "environment": None,
         "data": "chat",
-        "sampler": "torch",
+        "sampler": {"name": "torch", "url": None},
     }
     with as_model(model, trained) as weights:
         config = load_config(run, model=weights, **alone)

@@ -167,7 +167,9 @@ def config_for(
     tree: dict[str, Any] = config.model_dump(mode="json") | {"recipe": "reinforce", "batch": {}}
     tree |= {"processes": None, "strategy": "auto"}
     tree["model"] |= {"path": str(model), "critic": None, "teacher": None, "lora": None}
-    tree["sampler"]["lag"] = 0
+    tree["sampler"] |= {"lag": 0, "url": None}
+    if config.sampler.is_server:  # there is nothing to overlap with, and its server may be in use
+        tree["sampler"]["name"] = "vllm"
 
     if run:  # its rewards may be models that it made or copied
         made = with_run_models(config, run).model_dump(mode="json")

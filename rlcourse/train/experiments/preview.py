@@ -41,7 +41,7 @@ def dry_run(
         "eval.max_tokens": None,  # it shows what training would sample
         "processes": None,
         "strategy": "auto",
-        "sampler": {"name": "torch", "tensor_parallel": 1},
+        "sampler": {"name": "torch", "tensor_parallel": 1, "url": None},
     }
     resolved = load_config(load_config(config, *overrides, **settings), **light)
     RecipeParts(resolved.recipe).check()

@@ -83,6 +83,8 @@ def counterparts(config: Config, target: str) -> Counterparts:
             found.append(table[role][name])
     if recipe.aggregation == "prompt-mean":
         lacking.append("recipe.aggregation=prompt-mean")
+    if config.sampler.is_server:
+        raise UserError("A config is exported to train on-policy. Add sampler=vllm sampler.lag=0.")
     if config.sampler.lag:
         lacking.append(f"sampler.lag={config.sampler.lag}")
     if lacking:

@@ -166,7 +166,7 @@ class Costs:
         sampler, capacity = self.config.sampler, self.gpu.gigabytes * 1e9
         if self.parts.supervised:
             return {}
-        if sampler.name == "vllm":
+        if sampler.name != "torch":
             return {"sampler": sampler.memory_share * capacity}
         return {"sampler": self._sampler_copy + self.rows_at_once * self._row_bytes}
 
@@ -203,22 +203,26 @@ class Costs:
         batch, model = self.config.batch, self.config.model
         forward = self._compute(self.tokens / self.processes, self.utilisation)
         passes = (2 if model.lora else 3) + model.gradient_checkpointing
-        return {
-            "gather": 0.0 if self.parts.supervised else self._sampling_seconds(),
-            "score": forward
-            * (
-                scores_old_policy(self.config) * self.models
-                + self.parts.needs_reference
-                + bool(model.teacher)
-            ),
-            "update": forward * passes * self.models * batch.epochs,
-        }
+        scorers = self.parts.needs_reference + bool(model.teacher)
+        if scores_old_policy(self.config):
+            scorers += self.models
+        score, update = forward * scorers, forward * passes * self.models * batch.epochs
+        gather = 0.0 if self.parts.supervised else self._sampling_seconds()
+        if self.config.sampler.is_server and self.config.sampler.lag:  # only the rest is waited for
+            gather = max(gather - score - update, 0)
+        return {"gather": gather, "score": score, "update": update}
+
+    @property
+    def sampling_gpus(self) -> int:
+        """A server's are its own: those of one node, or else as many as the trainer has."""
+        sampler = self.config.sampler
+        return (sampler.gpus or self.processes) if sampler.is_server else self.processes
 
     def _sampling_seconds(self) -> float:
         """Each position reads all weights and each row's cache. The longest row sets how many."""
-        sampler, rows = self.config.sampler, self.rows / self.processes
+        sampler, rows = self.config.sampler, self.rows / self.sampling_gpus
         length = self.prompt_tokens + self.completion_tokens
-        if sampler.name == "vllm":  # it starts a new row as soon as one ends
+        if sampler.name != "torch":  # vLLM starts a new row as soon as one ends
             waves = max(rows * sampler.tensor_parallel * length / max(self.cache_tokens, length), 1)
             positions, kind = sampler.max_tokens + (waves - 1) * self.completion_tokens, "vllm"
         else:

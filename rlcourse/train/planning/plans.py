@@ -154,6 +154,12 @@ def _plan(
         return Plan(costs, gpu, _batch(costs), {}, {}, problems, notes, stages)
     notes.append(f"Assumed: matrix products at {costs.utilisation:.0%} of the GPU's peak rate.")
     phases = {"update": costs.updating(), "gather": costs.sampling()}
+    if config.sampler.is_server:
+        del phases["gather"]
+        notes.append(
+            f"Assumed: a server on {costs.sampling_gpus} further GPU(s). The time to hand it "
+            "weights is left out."
+        )
     memory = {phase: _gigabytes(costs, parts) for phase, parts in phases.items() if parts}
     problems += _misfits(costs, memory)
     return Plan(costs, gpu, _batch(costs), memory, costs.seconds(), problems, notes, stages)
@@ -248,7 +254,7 @@ def _misfits(costs: Costs, memory: dict[str, dict[str, float]]) -> Iterator[str]
                 f"The {phase} phase needs about {need:.0f} GB on each GPU, of "
                 f"{costs.gpu.gigabytes:.0f}. Try {', or '.join(ways)}."
             )
-    if sampler.name != "vllm" or RecipeParts(config.recipe).supervised:
+    if sampler.name == "torch" or RecipeParts(config.recipe).supervised:
         return
     if costs.shape.heads % sampler.tensor_parallel:
         yield f"sampler.tensor_parallel must divide the model's {costs.shape.heads} heads."

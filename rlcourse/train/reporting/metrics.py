@@ -180,6 +180,8 @@ def sample_rows(batch: Batch, rewards: Tensor, texts: list[dict[str, Any]]) -> l
         row |= {"truncated": bool(batch.truncated[i]), "mask": batch.mask[i, :n].int().tolist()}
         for name, table in tables.items():
             row[name] = None if table is None else [round(x, 4) for x in table[i, :n].tolist()]
+        if batch.versions is not None:
+            row["version"] = batch.versions[i, :n].tolist()
         rows.append(row)
     return rows
 

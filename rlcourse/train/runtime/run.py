@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from rlcourse.core import Batch, Functions, has_signal
-from rlcourse.errors import UserError
+from rlcourse.errors import ServerFailed, UserError
 from rlcourse.train.config import Config
 from rlcourse.train.config.loading import train_command
 from rlcourse.train.gathering import CannotLearn
@@ -23,8 +23,13 @@ from rlcourse.train.recipe import Recipe
 from rlcourse.train.reporting import perf
 from rlcourse.train.reporting.metrics import Metrics, Updates, sample_metrics, sample_rows
 from rlcourse.train.reporting.report import Callback, Reporter, call_back, headline
-from rlcourse.train.runtime.sampler_gap import check_fresh_samples, check_gap, may_be_stale
-from rlcourse.train.runtime.staleness import Delay
+from rlcourse.train.runtime.sampler_gap import (
+    check_fresh_samples,
+    check_gap,
+    check_reload,
+    may_be_stale,
+)
+from rlcourse.train.runtime.staleness import Delay, overlap_metrics
 from rlcourse.train.runtime.stopping import StopRequests
 from rlcourse.train.storage import checkpoints
 from rlcourse.train.storage.folder import RunFolder, read_log
@@ -54,19 +59,24 @@ class ActiveRun:
         self.recipe = Recipe(config.recipe, world.max_length, functions)
         self.learner = Learner(world, config, processes)
         self.collector = PooledCollector(world.collector, processes)
-        self.delay = Delay(config.sampler.lag, partial(self.recipe.gather, self.collector))
+        imitated_lag = 0 if world.overlap else config.sampler.lag
+        self.delay = Delay(imitated_lag, partial(self.recipe.gather, self.collector))
         self.callbacks = callbacks
         self.step, self.reached, self.peak_gb = 0, False, 0.0
         self.best = -math.inf  # the best evaluation that has a checkpoint
         self.stopped: str | None = None
+        self.server_failure: str | None = None
+        self.owes_evaluation = False  # one was due at this step, but the server had failed
+        self.position: dict[str, int] = {}  # the collector's, at the end of the last whole step
         self.times: Metrics = {}
+        self.checks: Metrics = {}
         self.row: Metrics = {}
 
     def steps(self) -> Iterator[int]:
         """Start or resume, then count steps until the last one or a reason to stop."""
         self._begin()
         while self.step < self.config.steps and not (self.stopped or self.reached):
-            self.times, self.collector.sampled = {}, []
+            self.times, self.checks, self.collector.sampled = {}, {}, []
             self.learner.begin_step(self.step + 1)
             self.world.at_step(self.step)
             yield self.step + 1
@@ -78,10 +88,17 @@ class ActiveRun:
         same = name not in ("gather", "eval")
         if name in ("gather", "update", "eval"):
             self.processes.reseed(self.config.seed, step, PHASES.index(name) + 1, same=same)
+        if name == "update" and self.world.overlap:
+            # Episodes may draw from torch's generator meanwhile, and differently on each process.
+            self.learner.generator = torch.Generator().manual_seed(torch.initial_seed())
         start = time.perf_counter()
-        yield
-        if name == "score" and may_be_stale(self.config) and self.collector.sampled:
-            check_fresh_samples(self.collector.sampled[-1], self.learner, self.step + 1)
+        try:
+            yield
+            self._check_sampler(after=name)
+        except ServerFailed as error:
+            self.server_failure = str(error)
+            if name == "gather":  # in the later phases the weights have moved, so the step goes on
+                raise
         if self.world.short_of_memory:
             return_free_memory()
         perf.wait_for(self.processes.device)
@@ -96,6 +113,8 @@ class ActiveRun:
         if lag := self.config.sampler.lag:  # the gap is then no fault of the sampler's
             row = {name.replace("sampler/gap", "sampler/stale_gap"): x for name, x in row.items()}
             row["sampler/lag"] = min(self.step - 1, lag)
+        if overlap := self.world.overlap:
+            row |= overlap_metrics(overlap, batch, self.step - 1, self.processes) | self.checks
         if "sampler/gap" in row and not may_be_stale(self.config):  # before the step is saved
             check_gap(row["sampler/gap"], self.learner, self.step)
         row["optim/lr"] = self.learner.optimizer.param_groups[0]["lr"]
@@ -129,13 +148,29 @@ class ActiveRun:
         self.folder.rewind(row, replace=True)
         return True
 
+    def stop_for_server(self) -> None:
+        """The server failed while a batch was gathered. Save the last whole step."""
+        self.stopped = self.server_failure
+        self._save()
+
+    def _check_sampler(self, *, after: str) -> None:
+        """Where the trained batch may be stale, other tokens must vouch for the sampler."""
+        if self.world.overlap:
+            if after == "sync":
+                probe = self.world.overlap.probe()
+                self.checks["sampler/reload_gap"] = check_reload(probe, self.learner)
+        elif after == "score" and may_be_stale(self.config) and self.collector.sampled:
+            check_fresh_samples(self.collector.sampled[-1], self.learner, self.step + 1)
+
     def _begin(self) -> None:
         latest = checkpoints.latest_whole(self.folder.checkpoints, self.processes)
         if latest is not None:
             state = checkpoints.load(latest, self.learner)
             self.step, self.row, self.reached = state["step"], state["row"], state["reached"]
             self.learner.kl_coef = state["kl_coef"]
-            self.collector.load_state_dict(state["collector"])
+            self.owes_evaluation = state.get("owes_evaluation", False)
+            self.position = state["collector"]
+            self.collector.load_state_dict(self.position)
             self.delay.load(latest)
         elif self.config.init_from:
             source = Path(self.config.init_from)
@@ -145,12 +180,19 @@ class ActiveRun:
         self.folder.rewind(self.row)
         self.reporter.start(self.step)
         self.collector.sync(self.world.policy)
+        self._check_sampler(after="sync")
         if latest is None:
             self._close_step({})
+        elif self.owes_evaluation:
+            self.row |= self._evaluate()
+            self.stopped = self.server_failure
+            self._save()
+            self.folder.rewind(self.row, replace=True)
 
     def _close_step(self, row: Metrics, batch: Batch | None = None) -> None:
         """Evaluate and save if it is time, then write the step's line."""
         config, step = self.config, self.step
+        self.position = self.collector.state_dict()
         last = step >= config.steps
         periodic = _falls_due(step, config.checkpoint_every)
         if step == 0 or last or periodic or _falls_due(step, config.eval.every):
@@ -160,7 +202,7 @@ class ActiveRun:
         if batch is not None and self.processes.is_main:
             row |= call_back(self.callbacks, batch, {"step": step} | row | self.times)
         asked = next(filter(None, self.processes.gather([self.requests.reason()])), None)
-        self.stopped = None if last or self.reached else asked
+        self.stopped = self.server_failure or (None if last or self.reached else asked)
         self.row = {"step": step} | row | self.times
         improved = step > 0 and (figure := headline(row)) is not None and figure.merit > self.best
         due = (periodic or last or self.reached or improved) and config.checkpoint_every is not None
@@ -174,8 +216,12 @@ class ActiveRun:
 
     def _evaluate(self) -> Metrics:
         self.world.at_step(self.step)
-        with self.phase("eval"):
-            return self.world.evaluate(self.step, partial(self.learner.score, always=True))
+        results: Metrics = {}
+        if not self.server_failure:
+            with self.phase("eval"):
+                results = self.world.evaluate(self.step, partial(self.learner.score, always=True))
+        self.owes_evaluation = self.server_failure is not None
+        return results
 
     def _save(self) -> None:
         figure = headline(self.row)
@@ -186,7 +232,8 @@ class ActiveRun:
             "score": None if figure is None else figure.merit,
             "reached": self.reached,
             "kl_coef": self.learner.kl_coef,
-            "collector": self.collector.state_dict(),
+            "collector": self.position,
+            "owes_evaluation": self.owes_evaluation,
             **self.world.marks,
         }
         self.folder.flush()

@@ -6,9 +6,11 @@ learn from another model's samples as if they were its own.
 """
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
-from rlcourse.core import Batch, masked_mean
-from rlcourse.errors import UserError
+from rlcourse.core import Batch
+from rlcourse.errors import ServerFailed, UserError
 from rlcourse.train.config import Config
 from rlcourse.train.learner import Learner
 
@@ -25,13 +27,10 @@ def check_gap(gap: float, learner: Learner, step: int) -> None:
     """Refuse a mean gap that rounding cannot explain."""
     if learner.config.is_gym:  # the policy itself samples
         return
-    sampler, dtype = learner.config.sampler, getattr(learner.world.policy, "dtype", torch.float32)
-    limit = LIMITS[dtype] / min(sampler.temperature, 1)  # a low temperature magnifies errors
-    if gap > limit:
-        other = "sampler=torch" if sampler.name == "vllm" else "model.fast=false"
+    if gap > _limit(learner):
+        other = "model.fast=false" if learner.config.sampler.name == "torch" else "sampler=torch"
         raise UserError(
-            f"In step {step} the sampler's and the trainer's log-probs differ by {gap:.2g} a "
-            f"token, where rounding explains at most {limit:.2g}. So the samples are not the "
+            f"In step {step} {_difference(gap, learner)}. So the samples are not the "
             f"policy's, and the step was not saved. Try {other}. If you gave a `log_probs` "
             "function of your own, check that first."
         )
@@ -39,9 +38,42 @@ def check_gap(gap: float, learner: Learner, step: int) -> None:
 
 def check_fresh_samples(fresh: Batch, learner: Learner, step: int) -> None:
     """The same for a few rows that were just sampled, where the trained batch may be stale."""
-    if learner.config.is_gym:
-        return
-    rows = fresh[list(range(min(len(fresh), FRESH_ROWS)))]
-    assert rows.sampler_logp is not None
+    if not learner.config.is_gym:
+        rows = fresh[list(range(min(len(fresh), FRESH_ROWS)))]
+        check_gap(float(_gaps(rows, learner).mean()), learner, step)
+
+
+def check_reload(probe: Batch, learner: Learner) -> float:
+    """The gap on tokens that a server wrote just after it took new weights.
+
+    A server can say that it has loaded them, and have others. Each process brings its own probe,
+    since each node has its own server.
+    """
+    probes = learner.processes.gather([probe])
+    by_process = _gaps(Batch.concat(probes), learner).view(len(probes), -1).mean(-1)
+    gap = float(by_process.max())
+    if not gap <= _limit(learner):
+        raise ServerFailed(
+            f"The vLLM server took the new weights wrongly: {_difference(gap, learner)}. Nothing "
+            "that it wrote with them was trained on. Try sampler=vllm or sampler=torch."
+        )
+    return gap
+
+
+def _gaps(rows: Batch, learner: Learner) -> Float[Tensor, " B"]:
+    """Each row's mean gap, weighted so that the mean of these is the mean over all tokens."""
     logp = learner.score_with(learner.world.policy, rows).logp
-    check_gap(float(masked_mean((logp - rows.sampler_logp).abs(), rows.mask)), learner, step)
+    gaps = torch.where(rows.mask, logp - rows.sampler_logp, 0).abs()
+    return gaps.sum(-1) * len(rows) / rows.mask.sum()
+
+
+def _limit(learner: Learner) -> float:
+    dtype = getattr(learner.world.policy, "dtype", torch.float32)
+    return LIMITS[dtype] / min(learner.config.sampler.temperature, 1)  # a low one magnifies errors
+
+
+def _difference(gap: float, learner: Learner) -> str:
+    return (
+        f"the sampler's and the trainer's log-probs differ by {gap:.2g} a token, "
+        f"where rounding explains at most {_limit(learner):.2g}"
+    )

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 OPERATIONAL = re.compile(
     r"steps|(stages\.[^.]+\.)?("
     r"out|checkpoint_every|keep_checkpoints|time_budget|max_skips|log_groups|trackers.*|device"
-    r"|processes|strategy|batch\.micro_tokens|sampler\.(batch_size|memory_share|tensor_parallel)"
+    r"|processes|strategy|batch\.micro_tokens"
+    r"|sampler\.(batch_size|memory_share|tensor_parallel|gpus|url|allow_host|timeout)"
     r"|model\.(gradient_checkpointing|offload_reference|fast|compile)|recipe\.skip_zero_advantage"
     r"|eval\.every|reward\.(timeout|on_failure)|tools\.(timeout|python\.(url|sandbox))"
     r"|environment\.(timeout|concurrency))"

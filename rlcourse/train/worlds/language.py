@@ -17,6 +17,8 @@ from rlcourse.lm.fast.compiled import compile_policy
 from rlcourse.lm.loading import LARGE_MODEL, model_dtype
 from rlcourse.lm.lora import adapted_layers, trains_adapter, without_lora
 from rlcourse.lm.saving import save_model
+from rlcourse.lm.server.overlap import OverlappingCollector
+from rlcourse.lm.server.sampler import VllmServerSampler
 from rlcourse.lm.shapes import shape_of
 from rlcourse.tasks import Problem, Task
 from rlcourse.train.config import Config
@@ -52,14 +54,7 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
     order = PromptOrder(task.train, config.batch.prompts, seed, processes.rank, processes.count)
     order.weights, order.with_epoch = weights, config.environment is not None
     written = ExampleCollector(order, examples.rows, len(parts.written_columns))
-    sampled = PromptCollector(
-        order,
-        worker.rollout,
-        worker.reward,
-        config.batch.group_size,
-        config.sampler.temperature,
-        functions,
-    )
+    sampled = _prompt_collector(order, worker, functions)
     problems = evaluation_problems(task, config)
     generates = isinstance(policy, lm.LMPolicy) and _can_be_marked(task, worker)
 
@@ -77,6 +72,12 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
             results["problems"] = len(problems)
         return {f"eval/{name}": value for name, value in results.items()}
 
+    def close() -> None:
+        if overlap:
+            overlap.close()
+        worker.close()
+
+    overlap = sampled if isinstance(sampled, OverlappingCollector) else None
     micro_tokens, lone_tokens = _budgets(policy, config, processes.device)
     return World(
         policy=policy,
@@ -92,8 +93,20 @@ def lm_world(config: Config, task: Task, processes: Processes, functions: Functi
         at_step=partial(setattr, worker, "steps_done"),
         teacher=teacher,
         marks={SAW_TEST_SET: getattr(policy.model.config, SAW_TEST_SET, False)},
-        close=worker.close,
+        close=close,
+        overlap=overlap,
     )
+
+
+def _prompt_collector(
+    order: PromptOrder, worker: RolloutWorker, functions: Functions
+) -> PromptCollector:
+    config, rollout = worker.config, worker.rollout
+    size, temperature = config.batch.group_size, config.sampler.temperature
+    common = (order, rollout, worker.reward, size, temperature, functions)
+    if isinstance(rollout.sampler, VllmServerSampler):
+        return OverlappingCollector(*common, server=rollout.sampler, lag=config.sampler.lag)
+    return PromptCollector(*common)
 
 
 def _policy(config: Config, worker: RolloutWorker, functions: Functions) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from rlcourse.errors import UserError
 from rlcourse.lm import Chat, PythonTool, Responder, SimulatedUser, Tools, calculator
 from rlcourse.lm.environments import Environments
+from rlcourse.lm.server.sampler import ROWS_AT_ONCE
 from rlcourse.lm.tiny import tiny_tokenizer
 from rlcourse.lm.tools import schema_of
 from rlcourse.tasks.guessing import GuessingGame
@@ -116,10 +117,15 @@ def load_environments(config: Config) -> Environments | None:
     """The config's environment, if it has one."""
     if (settings := config.environment) is None:
         return None
-    return Environments(
+    environments = Environments(
         partial(load_function(settings.factory, ENVIRONMENTS), **settings.options),
         name=f"The environment {short_name(settings.factory)}",
         has_data=config.data.is_given,
         timeout=settings.timeout,
         concurrency=settings.concurrency,
     )
+    if config.sampler.is_server and settings.concurrency is None:
+        # Episodes outlast a step, so none can have the main thread. TRL's form shares one other.
+        at_once = config.sampler.batch_size or ROWS_AT_ONCE
+        return replace(environments, concurrency=at_once if environments.is_gymnasium else 1)
+    return environments

@@ -18,8 +18,6 @@ from rlcourse.lm import (
     Completion,
     RewardModel,
     Rollout,
-    Sampler,
-    TorchSampler,
     completion_batch,
     load_scalar_model,
 )
@@ -36,9 +34,9 @@ from rlcourse.train.hardware.processes import Processes
 from rlcourse.train.learner import reshard
 from rlcourse.train.worlds.data import check_exposure, is_own_data, settings_by_source
 from rlcourse.train.worlds.responders import Responders
+from rlcourse.train.worlds.samplers import make_sampler
 
 log = logging.getLogger(__name__)
-PREFILL_ROOM = 64  # tokens by which an evaluation may lengthen a prompt
 
 
 class RolloutWorker:
@@ -58,9 +56,10 @@ class RolloutWorker:
         self.measures = self._measures()
         stateless, environments = responders.stateless(), responders.environments
         pauses = any(each.stop for each in [*stateless, environments] if each)
+        stop_texts = pauses or bool(config.sampler.stop)
         self.rollout = Rollout(
             self.chat,
-            self._sampler(stop_texts=pauses or bool(config.sampler.stop)),
+            make_sampler(config, self.chat, processes, stop_texts=stop_texts),
             config.sampler.max_tokens,
             stateless,
             responders.max_turns,
@@ -246,24 +245,6 @@ class RolloutWorker:
         if source and source.gives_reward:
             return [Reward("environment", total, limited=False)]
         return []
-
-    def _sampler(self, *, stop_texts: bool) -> Sampler:
-        settings, device = self.config.sampler, self.processes.device
-        if settings.name == "torch":
-            return TorchSampler(self.chat, batch_size=settings.batch_size, device=device)
-        from rlcourse.lm.vllm import VllmSampler
-
-        longest_prompt = self.config.data.max_prompt_tokens + PREFILL_ROOM
-        return VllmSampler(
-            self.chat,
-            self.config.model.path,
-            max_length=longest_prompt + self.config.longest_completion,
-            memory_share=settings.memory_share,
-            tensor_parallel=settings.tensor_parallel,
-            batch_size=settings.batch_size,
-            stop_texts=stop_texts,
-            device=device,
-        )
 
     def _reward_sum(self, rewards: list[Reward]) -> RewardSum:
         names = [reward.name for reward in rewards]

@@ -4,11 +4,23 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from rlcourse.core import Batch, Collector, Scores
 
 Scorer = Callable[[Batch], Scores]
+
+
+class Overlap(Protocol):
+    """What a run asks of a collector that samples while the trainer trains."""
+
+    def probe(self) -> Batch:
+        """A few tokens from the sampler's newest weights."""
+        ...
+
+    def take_metrics(self) -> dict[str, float]:
+        """What has happened on this process since the last call."""
+        ...
 
 
 @dataclass
@@ -29,4 +41,5 @@ class World:
     at_step: Callable[[int], None] = field(default=lambda step: None)  # hears of the steps done
     close: Callable[[], None] = field(default=lambda: None)
     teacher: Scorer | None = None
+    overlap: Overlap | None = None  # the collector again, if it is of that kind
     marks: dict[str, bool] = field(default_factory=dict)  # what checkpoints say of the weights

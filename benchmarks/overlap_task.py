@@ -1,0 +1,68 @@
+"""A task whose answers have a long tail of lengths, and a tiny model that has begun to learn it.
+
+The prompt is a number below 40, such as "23?". The model first thinks, which here means that it
+writes dots, and then names the number's last digit: "......=3". The lengths of its thoughts are
+those that lesson 20 makes up, scaled down: log-normal with σ = 1, and cut off at 16 times their
+median. Its teacher often names a wrong digit, which leaves RL something to learn. Thinking longer
+does not help, so a trainer with no bias against long answers has little reason to shorten them.
+"""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from rlcourse.train import train
+
+MEDIAN_TOKENS = 16
+MOST_TOKENS = 16 * MEDIAN_TOKENS
+TEACHER_KNOWS = 0.25  # of its answers; the others are any digit
+NUMBERS = range(10, 40)
+
+
+def names_the_digit(completions: list[str], answer: list[int], **_: Any) -> list[float]:
+    """1 for an answer that ends in "=" and the right digit."""
+    pairs = zip(completions, answer, strict=True)
+    return [float(text.endswith(f"={digit}")) for text, digit in pairs]
+
+
+def prepare(folder: Path) -> dict[str, Any]:
+    """Write the data and warm the model up, unless that is done. Gives a run's settings."""
+    rng = random.Random(0)
+    examples = []
+    for _ in range(4000):
+        number = rng.choice(NUMBERS)
+        dots = min(round(MEDIAN_TOKENS * rng.lognormvariate(0, 1)), MOST_TOKENS - 3)
+        digit = number % 10 if rng.random() < TEACHER_KNOWS else rng.randrange(10)
+        examples.append({"prompt": f"{number}?", "completion": f"{'.' * dots}={digit}"})
+    problems = [{"prompt": f"{number}?", "answer": number % 10} for number in NUMBERS]
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in {"examples": examples, "problems": problems}.items():
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+
+    # Its heads have 32 dimensions, the fewest that vLLM takes.
+    model = {"path": "tiny", "hidden": 128, "layers": 2, "precision": "fp32"}
+    warm_up = {
+        "model": model,
+        "data": {"path": folder / "examples.jsonl", "held_out": 0},
+        "recipe": "sft",
+        "steps": 500,
+        "batch.prompts": 32,
+        "sampler.max_tokens": MOST_TOKENS,
+        "optimizer": {"lr": 3e-3, "schedule": "linear", "warmup_steps": 20},
+        "checkpoint_every": None,
+        "device": "cpu",
+    }
+    warmed_up = train(warm_up, out=folder / "warm-up", progress=False).model
+    return {
+        "model": {"path": str(warmed_up), "precision": "fp32"},
+        "data": {"path": str(folder / "problems.jsonl"), "held_out": 0, "max_prompt_tokens": 8},
+        "reward": f"{__file__}:names_the_digit",
+        "recipe": {"name": "grpo", "aggregation": "token-mean"},
+        "batch": {"prompts": 4, "group_size": 8},
+        "sampler": {"max_tokens": MOST_TOKENS},
+        "optimizer": {"lr": 3e-4, "schedule": "linear"},
+        "eval": {"split": "train", "samples": 10, "temperature": 1, "every": None},
+        "checkpoint_every": None,
+        "device": "cpu",
+    }
