@@ -21,9 +21,9 @@ NUMBERS = range(10, 40)
 
 
 def names_the_digit(completions: list[str], answer: list[int], **_: Any) -> list[float]:
-    """1 for an answer that ends in "=" and the right digit."""
+    """1 for an answer that begins with the right digit."""
     pairs = zip(completions, answer, strict=True)
-    return [float(text.endswith(f"={digit}")) for text, digit in pairs]
+    return [float(text.startswith(str(digit))) for text, digit in pairs]
 
 
 def prepare(folder: Path) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def prepare(folder: Path) -> dict[str, Any]:
         number = rng.choice(NUMBERS)
         dots = min(round(MEDIAN_TOKENS * rng.lognormvariate(0, 1)), MOST_TOKENS - 3)
         digit = number % 10 if rng.random() < TEACHER_KNOWS else rng.randrange(10)
-        examples.append({"prompt": f"{number}?", "completion": f"{'.' * dots}={digit}"})
+        examples.append({"prompt": f"{number}?", "completion": f"{digit}{'.' * dots}"})
     problems = [{"prompt": f"{number}?", "answer": number % 10} for number in NUMBERS]
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in {"examples": examples, "problems": problems}.items():

@@ -64,3 +64,30 @@ class Dealer:
 
     def get_reward(self):
         return self.dealt
+
+
+class Straggler(Checksum):
+    """The first episode to take a turn holds it until `others` later episodes have ended."""
+
+    lock, ended, has_straggler = threading.Lock(), threading.Semaphore(0), False
+
+    def __init__(self, others):
+        self.others = others
+
+    def reset(self, *, seed=None, options=None):
+        self.trains, self.straggled = seed >= 3, False  # the seeds below are held out
+        return super().reset(seed=seed, options=options)
+
+    def step(self, text):
+        with Straggler.lock:
+            holds = self.trains and not Straggler.has_straggler
+            Straggler.has_straggler |= holds
+        if holds:
+            self.straggled = all(Straggler.ended.acquire(timeout=50) for _ in range(self.others))
+        *outcome, info = super().step(text)
+        return *outcome, info | {"straggled": self.straggled}
+
+    def close(self):
+        super().close()
+        if self.trains:
+            Straggler.ended.release()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcourse.runs.doctor import lengths, readings, rewards, stability, summaries
+from rlcourse.runs.doctor import lengths, overlap, readings, rewards, stability, summaries
 from rlcourse.runs.doctor.assumptions import held_back
 from rlcourse.runs.doctor.findings import SEVERITIES, Finding
 from rlcourse.runs.doctor.signals import MASTERED, Vitals
@@ -13,7 +13,14 @@ from rlcourse.runs.doctor.strangers import strangers, suggestions
 from rlcourse.runs.doctor.unknowns import cannot_tell
 from rlcourse.runs.run import Run
 
-_RULES = (*stability.RULES, *rewards.RULES, *lengths.RULES, *summaries.RULES, *readings.RULES)
+_RULES = (
+    *stability.RULES,
+    *rewards.RULES,
+    *lengths.RULES,
+    *overlap.RULES,
+    *summaries.RULES,
+    *readings.RULES,
+)
 
 
 @dataclass(frozen=True)

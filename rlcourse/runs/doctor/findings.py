@@ -17,6 +17,7 @@ _LESSONS = {
     14: "DAPO, one part at a time",
     18: "Reading a log",
     19: "When runs break",
+    20: "Off-policy in practice",
     22: "From one batch to eight GPUs",
 }
 
