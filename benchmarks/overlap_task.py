@@ -1,10 +1,10 @@
 """A task whose answers have a long tail of lengths, and a tiny model that has begun to learn it.
 
-The prompt is a number below 40, such as "23?". The model first thinks, which here means that it
-writes dots, and then names the number's last digit: "......=3". The lengths of its thoughts are
-those that lesson 20 makes up, scaled down: log-normal with σ = 1, and cut off at 16 times their
-median. Its teacher often names a wrong digit, which leaves RL something to learn. Thinking longer
-does not help, so a trainer with no bias against long answers has little reason to shorten them.
+The prompt is a number below 40, such as "23?". The model names its last digit and then rambles on,
+which here means that it writes dots: "3......". Its teacher rambles for the lengths that lesson 20
+makes up, scaled down: log-normal with σ = 1, and cut off at 16 times their median. The teacher
+often names a wrong digit, which leaves RL something to learn. The reward ignores the dots, so the
+tail lasts while the model learns.
 """
 
 import json
@@ -12,6 +12,9 @@ import random
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from rlcourse import lm
 from rlcourse.train import train
 
 MEDIAN_TOKENS = 16
@@ -26,16 +29,27 @@ def names_the_digit(completions: list[str], answer: list[int], **_: Any) -> list
     return [float(text.startswith(str(digit))) for text, digit in pairs]
 
 
+@torch.no_grad()
+def accuracy(model: Path) -> float:
+    """The chance of a right answer, exactly: the mean probability of the right first token."""
+    chat, network = lm.Chat.load(model), lm.load_causal_lm(model, fast=False)
+    prompts = torch.tensor([chat.prompt_ids(f"{number}?") for number in NUMBERS])
+    digits = torch.tensor([chat.encode(str(number % 10)) for number in NUMBERS])
+    return float(network(prompts).logits[:, -1].softmax(-1).gather(1, digits).mean())
+
+
 def prepare(folder: Path) -> dict[str, Any]:
     """Write the data and warm the model up, unless that is done. Gives a run's settings."""
     rng = random.Random(0)
-    examples = []
+    examples: list[dict[str, Any]] = []
     for _ in range(4000):
         number = rng.choice(NUMBERS)
         dots = min(round(MEDIAN_TOKENS * rng.lognormvariate(0, 1)), MOST_TOKENS - 3)
         digit = number % 10 if rng.random() < TEACHER_KNOWS else rng.randrange(10)
         examples.append({"prompt": f"{number}?", "completion": f"{digit}{'.' * dots}"})
-    problems = [{"prompt": f"{number}?", "answer": number % 10} for number in NUMBERS]
+    problems: list[dict[str, Any]] = [
+        {"prompt": f"{number}?", "answer": number % 10} for number in NUMBERS
+    ]
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in {"examples": examples, "problems": problems}.items():
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
@@ -61,8 +75,8 @@ def prepare(folder: Path) -> dict[str, Any]:
         "recipe": {"name": "grpo", "aggregation": "token-mean"},
         "batch": {"prompts": 4, "group_size": 8},
         "sampler": {"max_tokens": MOST_TOKENS},
-        "optimizer": {"lr": 3e-4, "schedule": "linear"},
-        "eval": {"split": "train", "samples": 10, "temperature": 1, "every": None},
+        "optimizer": {"lr": 3e-4, "schedule": "linear", "warmup_steps": 10},
+        "eval": {"split": "train", "problems": 1, "max_tokens": 1, "every": None},  # see `accuracy`
         "checkpoint_every": None,
         "device": "cpu",
     }

@@ -35,7 +35,7 @@ nodes=${NODES:-1}
 
 python=${PYTHON:-python}
 split=()
-if grep -qs -e vllm-server -e '^base:' "$config" "$config/config.yaml" || [[ $* == *vllm-server* ]]; then
+if grep -qsw -e vllm-server -e base "$config" "$config/config.yaml" || [[ $* == *vllm-server* ]]; then
     for_server=$("$python" -m rlcourse.train.hardware.split "$gpus" "$config" "$@") || exit 2
     if [[ $for_server =~ ^[1-9][0-9]*$ ]]; then
         echo "$for_server of each node's $gpus GPUs are set aside for vLLM's server." >&2

@@ -1,6 +1,7 @@
 """Training beside a real vLLM server: one that these tests share, and ones that runs start."""
 
 import json
+import shutil
 import signal
 import sys
 import time
@@ -9,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from rlcourse.errors import ServerFailed
 from rlcourse.lm import make_tiny_model
@@ -296,8 +297,12 @@ def test_the_server_listens_only_on_loopback(server):
 
 
 def test_a_reload_that_succeeds_with_wrong_weights_stops_the_run(model, tmp_path):
-    """Without the tests' patch, the CPU build answers 200 and has other weights."""
-    settings = small_run(tmp_path, model=model, steps=20)
+    """Without the tests' patch, the CPU build answers 200 and keeps its old tied head."""
+    folder = shutil.copytree(model["path"], tmp_path / "tied")
+    architecture = AutoConfig.from_pretrained(folder, tie_word_embeddings=True)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(architecture).save_pretrained(folder)
+    settings = small_run(tmp_path, model=model | {"path": str(folder)}, steps=20)
     command = [*RLCOURSE, "train", written(settings, tmp_path), "sampler=vllm-server"]
     command += ["sampler.lag=2", "out=run"]
     printed = run(command, tmp_path / "log", succeeds=False, PYTHONPATH=ROOT, TMPDIR=tmp_path)

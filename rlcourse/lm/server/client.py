@@ -2,12 +2,17 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import urllib3
 
 from rlcourse.errors import ServerFailed, first_line
+from rlcourse.lm.threads import SharedThreads
+from rlcourse.usercode.calls import Deadline
+
+HEALTH_SECONDS = 1.0  # between two looks at a server that we are waiting for
 
 
 class Client:
@@ -20,7 +25,8 @@ class Client:
         # A request is repeated in case the server had just closed its idle connection.
         repeats = urllib3.Retry(2, allowed_methods=None, redirect=False)
         self.answers = urllib3.PoolManager(maxsize=connections, block=True, retries=repeats)
-        self.admin = urllib3.PoolManager(timeout=timeout, retries=False)
+        once = {"Connection": "close"}  # so these calls never meet a closed one
+        self.admin = urllib3.PoolManager(headers=once, maxsize=2, timeout=timeout, retries=False)
 
     def generate(self, ids: list[int], parameters: dict[str, Any]) -> dict[str, Any]:
         """The server's continuation of the ids, with the log-prob and version of each token."""
@@ -71,8 +77,12 @@ class Client:
             raise self._failed("was paused by another program")
 
     def _admin(self, method: str, path: str, body: Any = None) -> Any:
-        self.admin.clear()  # a new connection, as these calls are not repeated
-        return self._call(self.admin, method, path, body)
+        """If the engine dies during a call, no reply ever comes. Only /health then shows it."""
+        with closing(SharedThreads(1)) as thread:
+            reply = thread.submit(partial(self._call, self.admin, method, path, body))
+        while not Deadline(HEALTH_SECONDS).is_met_by(reply):
+            self._call(self.admin, "GET", "/health", None)
+        return reply.result()
 
     def _call(self, pool: urllib3.PoolManager, method: str, path: str, body: Any) -> Any:
         try:
@@ -86,6 +96,8 @@ class Client:
         route = path.partition("?")[0]
         if reply.status == 404:
             raise self._failed(f"has no route {route}. Start it with `rlcourse serve`")
+        if reply.status == 503 and route == "/health":
+            raise self._failed("has died: its engine is gone")
         if reply.status != 200:
             text = reply.data[:400].decode(errors="replace")
             raise self._failed(f"answered {route} with the status {reply.status}: {text!r}")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -114,10 +115,10 @@ class ServerProcess:
         """A sentence with the first exception in its log, which is the cause of any others."""
         if self.log is None:
             return ""
-        lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
-        errors = [line for line in lines if "Error: " in line and "WARNING" not in line]
-        if errors:
-            return f'Its log, {self.log}, says: "{errors[0][-400:].strip()}"'
+        for line in self.log.read_text(encoding="utf-8", errors="replace").splitlines():
+            error = re.search(r"\w*Error: .*", line)
+            if error and "WARNING" not in line:
+                return f'Its log, {self.log}, says "{error[0][:400]}".'
         return f"Its log is {self.log}."
 
     def close(self) -> None:

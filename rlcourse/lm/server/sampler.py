@@ -14,7 +14,7 @@ import torch
 from rlcourse.errors import ServerFailed
 from rlcourse.lm.chat import Chat
 from rlcourse.lm.sampler import Sample
-from rlcourse.lm.server.client import Client
+from rlcourse.lm.server.client import HEALTH_SECONDS, Client
 from rlcourse.lm.server.process import ServerOptions, ServerProcess
 from rlcourse.lm.server.transfer import WeightFiles
 from rlcourse.lm.threads import SharedThreads
@@ -24,7 +24,6 @@ from rlcourse.usercode.calls import Deadline
 T = TypeVar("T")
 ROWS_AT_ONCE = 512  # each holds a socket, and many systems allow a process 1,024 open files
 START_SECONDS = 1800  # a large model is read and compiled first
-HEALTH_SECONDS = 1.0  # between two looks at a server that we are waiting for
 
 
 class VllmServerSampler:

@@ -19,6 +19,8 @@ Metrics = dict[str, float]
 
 def sample_metrics(sampled: Sequence[Batch]) -> Metrics:
     """About all that was collected, before a recipe dropped or shaped any of it."""
+    if not sampled:  # a user's `gather` may use an earlier batch again
+        return {}
     batch = sampled[0] if len(sampled) == 1 else Batch.concat(sampled)
     if batch.sampler_logp is None:
         return {"length/mean": float((batch.size - batch.shared).float().mean())}

@@ -96,7 +96,7 @@ class ActiveRun:
             yield
             self._check_sampler(after=name)
         except ServerFailed as error:
-            self.server_failure = str(error)
+            self.server_failure = f"{error} The run is saved, and the same command resumes it"
             if name == "gather":  # in the later phases the weights have moved, so the step goes on
                 raise
         if self.world.short_of_memory:
