@@ -2,10 +2,14 @@
 
     python -m benchmarks.overlap --json [--seeds 5] [--timeline FILE]
 
-A real vLLM server is held to one core and the trainer to another. Each seed trains the task of
-`overlap_task` twice on that server, with sampler.lag=0 and with a lag. `speedup` is the overlapped
-runs' steps a second over the others'. The times leave out starting the server and loading the
-model. It needs Linux, and vLLM's CPU build, which it installs with tools/vllm_env.sh.
+A real vLLM server is held to one core and the trainer to another. They run the task of
+`overlap_task` twice, with sampler.lag=0 and with a lag. `speedup` is the overlapped run's steps a
+second over the other's. Both runs do all the work of training at a learning rate of 0, because
+learning would change the answers' lengths, and differently in each.
+
+`--seeds` adds pairs of runs that do learn, with their accuracies and times. All times leave out
+starting the server and loading the model. It needs Linux, and installs vLLM's CPU build with
+tools/vllm_env.sh.
 """
 
 import argparse
@@ -20,6 +24,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
 import torch
 
 from benchmarks import overlap_task
@@ -35,6 +40,7 @@ from rlcourse.train.worlds.samplers import server_options
 ROOT = Path(__file__).parents[1]
 PHASES = ("gather", "score", "update", "sync")
 ARMS = ("taking turns", "overlapped")
+TIMELINE_SECONDS = 8
 
 
 def start_server(settings: dict[str, Any], folder: Path) -> ServerProcess:
@@ -88,42 +94,40 @@ def timeline(arm: str, steps: list[dict[str, Any]], lag: int) -> list[tuple[Any,
     return rows
 
 
-def measure(folder: Path, seeds: range, steps: int, lag: int) -> dict[str, list[dict[str, Any]]]:
-    """Each arm's runs. The arms alternate, so that a drift in the machine's speed hits both."""
-    settings = overlap_task.prepare(folder)
-    cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, cores[-1:])
-    runs: dict[str, list[dict[str, Any]]] = {arm: [] for arm in ARMS}
-    with closing(start_server(settings, folder)) as server:
-        os.sched_setaffinity(0, cores[:1])
-        for seed in seeds:
-            for arm, its_lag in zip(ARMS, (0, lag), strict=True):
-                sampler = {"name": "vllm-server", "url": server.url, "lag": its_lag}
-                changes = {"seed": seed, "steps": steps, "sampler": settings["sampler"] | sampler}
-                with tempfile.TemporaryDirectory() as out:
-                    runs[arm].append(timed_run(settings | changes, Path(out)))
-                print(f"Seed {seed}, {arm}: {runs[arm][-1]['seconds']:.1f} s", file=sys.stderr)
+def both_arms(settings: dict[str, Any], url: str, lag: int) -> dict[str, dict[str, Any]]:
+    """One run of each arm, one straight after the other."""
+    runs = {}
+    for arm, its_lag in zip(ARMS, (0, lag), strict=True):
+        sampler = settings["sampler"] | {"name": "vllm-server", "url": url, "lag": its_lag}
+        with tempfile.TemporaryDirectory() as out:
+            runs[arm] = timed_run(settings | {"sampler": sampler}, Path(out))
+        print(f"Seed {settings['seed']}, {arm}: {runs[arm]['seconds']:.1f} s", file=sys.stderr)
     return runs
 
 
-def summary(runs: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    """The speed-up, and each figure for each seed. Intervals are 95%, over seeds."""
-    turns, overlapped = (runs[arm] for arm in ARMS)
-    found: dict[str, Any] = {
-        "speedup": sum(run["seconds"] for run in turns) / sum(run["seconds"] for run in overlapped)
-    }
+def measure(folder: Path, seeds: int, steps: int, lag: int) -> list[dict[str, dict[str, Any]]]:
+    """The pair of runs that do not learn, and then a pair for each seed."""
+    settings = overlap_task.prepare(folder) | {"steps": steps}
+    changes = [{"seed": 0, "optimizer": {"lr": 0}}, *({"seed": seed} for seed in range(seeds))]
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[-1:])
+    with closing(start_server(settings, folder)) as server:
+        os.sched_setaffinity(0, cores[:1])
+        return [both_arms(settings | each, server.url, lag) for each in changes]
+
+
+def summary(pairs: list[dict[str, dict[str, Any]]]) -> dict[str, Any]:
+    """Each run's figures, with a list of them over the seeds that learn. Intervals are 95%."""
+    fixed, *learning = pairs
+    names = [name for name in fixed[ARMS[0]] if name != "steps"]
+    found: dict[str, Any] = {"speedup": fixed[ARMS[0]]["seconds"] / fixed[ARMS[1]]["seconds"]}
     for arm in ARMS:
-        names = [name for name in runs[arm][0] if name != "steps"]
-        found[arm] = {name: [round(run[name], 4) for run in runs[arm]] for name in names}
-    if len(turns) > 1:
-        for name in ("accuracy", "reward/mean"):
-            for arm in ARMS:
-                interval = mean_interval([run[name] for run in runs[arm]])
-                found[arm][f"{name}, mean and interval"] = [round(float(x), 4) for x in interval]
-            leads = [
-                ours[name] - other[name] for ours, other in zip(overlapped, turns, strict=True)
-            ]
-            found[f"lead in {name}"] = [round(float(x), 4) for x in mean_interval(leads)]
+        found[arm] = {name: round(fixed[arm][name], 4) for name in names}
+    for arm in ARMS if learning else ():
+        figures = {name: [round(pair[arm][name], 4) for pair in learning] for name in names}
+        if len(learning) > 1:
+            figures["accuracy, mean and interval"] = list(mean_interval(figures["accuracy"]))
+        found[f"{arm}, learning"] = figures
     return found | {"hardware": describe_hardware()}
 
 
@@ -140,33 +144,26 @@ def rerun_with_vllm() -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=0)
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--lag", type=int, default=4)
-    parser.add_argument("--timeline", type=Path, help="a CSV file for the first seed's timeline")
+    parser.add_argument("--timeline", type=Path, help="a TSV file for the first pair's timeline")
     parser.add_argument("--folder", type=Path, help="keeps the warmed-up model for the next time")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not arguments.here:
         sys.exit(rerun_with_vllm())
 
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     with tempfile.TemporaryDirectory() as scratch:
-        runs = measure(arguments.folder or Path(scratch), seeds, arguments.steps, arguments.lag)
+        folder = arguments.folder or Path(scratch)
+        pairs = measure(folder, arguments.seeds, arguments.steps, arguments.lag)
     if arguments.timeline:
-        lines = ["run,step,what,start,end"]
-        for arm, lag in zip(ARMS, (0, arguments.lag), strict=True):
-            for *labels, start, end in timeline(arm, runs[arm][0]["steps"], lag):
-                lines.append(",".join([*map(str, labels), f"{start:.3f}", f"{end:.3f}"]))
-        arguments.timeline.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    found = summary(runs)
-    if arguments.json:
-        print(json.dumps(found))
-        return
-    print(f"Overlap makes {found['speedup']:.2f} times as many steps a second.")
-    for arm in ARMS:
-        print(f"{arm}:", *(f"  {name}: {values}" for name, values in found[arm].items()), sep="\n")
+        rows = timeline(ARMS[0], pairs[0][ARMS[0]]["steps"], lag=0)
+        rows += timeline(ARMS[1], pairs[0][ARMS[1]]["steps"], arguments.lag)
+        table = pd.DataFrame(rows, columns=["run", "step", "what", "start", "end"])
+        early = table[table.start < TIMELINE_SECONDS]
+        early.to_csv(arguments.timeline, sep="\t", index=False, float_format="%.3f")
+    print(json.dumps(summary(pairs), indent=None if arguments.json else 2))
 
 
 if __name__ == "__main__":

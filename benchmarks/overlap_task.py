@@ -3,8 +3,7 @@
 The prompt is a number below 40, such as "23?". The model names its last digit and then rambles on,
 which here means that it writes dots: "3......". Its teacher rambles for the lengths that lesson 20
 makes up, scaled down: log-normal with σ = 1, and cut off at 16 times their median. The teacher
-often names a wrong digit, which leaves RL something to learn. The reward ignores the dots, so the
-tail lasts while the model learns.
+often names a wrong digit, which leaves RL something to learn. The reward ignores the dots.
 """
 
 import json

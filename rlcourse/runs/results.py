@@ -28,6 +28,11 @@ def stored_answers(name: str) -> pd.DataFrame:
     return _stored_table(name, "answers")
 
 
+def stored_timeline(name: str) -> pd.DataFrame:
+    """When each episode and each phase of an experiment's runs began and ended, in seconds."""
+    return _stored_table(name, "timeline")
+
+
 def _stored_table(name: str, kind: str) -> pd.DataFrame:
     names = [path.name.removesuffix(f"-{kind}.tsv") for path in FOLDER.glob(f"*-{kind}.tsv")]
     if name not in names:

@@ -94,8 +94,8 @@ class Client:
             cause = error.__cause__ or error
             raise self._failed(f"cannot be reached ({first_line(cause)})") from error
         route = path.partition("?")[0]
-        if reply.status == 404:
-            raise self._failed(f"has no route {route}. Start it with `rlcourse serve`")
+        if reply.status == 404 or b"is not implemented" in reply.data[:1000]:
+            raise self._failed(f"lacks what {route} needs. Start it with `rlcourse serve`")
         if reply.status == 503 and route == "/health":
             raise self._failed("has died: its engine is gone")
         if reply.status != 200:
