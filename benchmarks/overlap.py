@@ -108,7 +108,8 @@ def both_arms(settings: dict[str, Any], url: str, lag: int) -> dict[str, dict[st
 def measure(folder: Path, seeds: int, steps: int, lag: int) -> list[dict[str, dict[str, Any]]]:
     """The pair of runs that do not learn, and then a pair for each seed."""
     settings = overlap_task.prepare(folder) | {"steps": steps}
-    changes = [{"seed": 0, "optimizer": {"lr": 0}}, *({"seed": seed} for seed in range(seeds))]
+    changes: list[dict[str, Any]] = [{"seed": 0, "optimizer": {"lr": 0}}]
+    changes += [{"seed": seed} for seed in range(seeds)]
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[-1:])
     with closing(start_server(settings, folder)) as server:
