@@ -3,7 +3,7 @@
 from rlcourse.runs.doctor import Diagnosis, diagnose
 from rlcourse.runs.doctor.findings import Finding
 from rlcourse.runs.loading import load, load_text
-from rlcourse.runs.results import stored, stored_answers, stored_marks
+from rlcourse.runs.results import stored, stored_answers, stored_marks, stored_timeline
 from rlcourse.runs.run import Run
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "stored",
     "stored_answers",
     "stored_marks",
+    "stored_timeline",
 ]

@@ -62,9 +62,8 @@ def test_the_batch_arithmetic_of_the_published_grpo_run():
 def test_every_config_fits_its_h100s(config):
     planned = plan(config, gpu="h100")
     assert planned.problems == [] and 0 < planned.peak_gb < 72 and planned.hours > 0
-    assert f"{1 if '1gpu' in config.stem else 8} × H100" in str(planned) and "estimate" in str(
-        planned
-    )
+    trainers = {"1gpu": 1, "overlap": 4}.get(config.stem.rpartition("-")[2], 8)
+    assert f"{trainers} × H100" in str(planned) and "estimate" in str(planned)
 
 
 @pytest.mark.parametrize(("gpu", "width"), [("T4", 4), ("RTX A4000", 2)])

@@ -97,7 +97,8 @@ class ServerProcess:
         command = options.command(host, port)
         self.url, self.log = f"http://{host}:{port}", log
         self.scratch = Path(tempfile.mkdtemp(prefix="rlcourse-server-"))  # for weights in transit
-        self.output = log.open("wb") if log else None
+        self.output = log.open("ab") if log else None
+        self.earlier_bytes = self.output.tell() if self.output else 0  # from before a resume
         self.keeper = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("keeper.py"), self.scratch, *command],
             env=options.environment(),
@@ -115,7 +116,8 @@ class ServerProcess:
         """A sentence with the first exception in its log, which is the cause of any others."""
         if self.log is None:
             return ""
-        for line in self.log.read_text(encoding="utf-8", errors="replace").splitlines():
+        printed = self.log.read_bytes()[self.earlier_bytes :].decode(errors="replace")
+        for line in printed.splitlines():
             error = re.search(r"\w*Error: .*", line)
             if error and "WARNING" not in line:
                 return f'Its log, {self.log}, says "{error[0][:400]}".'
