@@ -1,19 +1,22 @@
 """What `sampler=vllm-server` does that needs no vLLM. tests/scale/test_overlap.py has the rest."""
 
 import json
+import math
 import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
+from rlcourse.core import Scores
 from rlcourse.errors import ServerFailed, UserError
-from rlcourse.lm import SHAPES
+from rlcourse.lm import SHAPES, Completion, completion_batch
 from rlcourse.lm.server import keeper
 from rlcourse.lm.server.client import Client
 from rlcourse.lm.server.process import ServerOptions
@@ -24,6 +27,7 @@ from rlcourse.train.experiments.evaluation import config_for
 from rlcourse.train.export import export
 from rlcourse.train.hardware.split import server_gpus
 from rlcourse.train.planning import plan
+from rlcourse.train.runtime.sampler_gap import check_reload
 from tests.scale.harness import SCALE, free_port, run, small_run
 
 SERVER = ["addition-grpo", "sampler=vllm-server"]
@@ -166,6 +170,29 @@ def test_the_keeper_ends_what_the_server_started_when_its_pipe_closes(tmp_path):
         engine = psutil.Process(int(process.stdout.readline()))
         process.communicate(timeout=60)  # it would not return while the engine held the output
     assert not scratch.exists() and engine not in psutil.Process().children(recursive=True)
+
+
+@pytest.mark.parametrize("spoiled", ["one token", "every token", "every token, with NaN"])
+def test_only_a_gap_that_a_larger_probe_confirms_stops_a_run(spoiled):
+    """The trainer gives every token a log-prob of −1."""
+
+    def probe(count):
+        logp = [-1.0] * 4 if spoiled == "one token" else [math.nan if "NaN" in spoiled else -2] * 4
+        rows = [Completion([1], [1] * 4, [True] * 4, list(logp)) for _ in range(count)]
+        rows[0].logp[0] -= 5
+        return completion_batch(rows)
+
+    learner = SimpleNamespace(
+        config=load_config(*SERVER),
+        world=SimpleNamespace(policy=SimpleNamespace(dtype=torch.bfloat16)),
+        processes=SimpleNamespace(gather=list),
+        score_with=lambda _, rows: Scores(-torch.ones(rows.mask.shape)),
+    )
+    if spoiled == "one token":
+        assert check_reload(SimpleNamespace(probe=probe), learner) == pytest.approx(5 / 512)
+    else:
+        with pytest.raises(ServerFailed, match="took the new weights wrongly"):
+            check_reload(SimpleNamespace(probe=probe), learner)
 
 
 def test_waiting_behind_other_episodes_is_not_a_timeout():

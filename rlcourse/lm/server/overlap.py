@@ -31,7 +31,7 @@ from rlcourse.lm.threads import SharedThreads
 
 FIRST_NUMBER = 10**9  # of an episode here, so that none shares an environment with an evaluation's
 CLOSING_SECONDS = 10  # in which episodes that are cut short may close their environments
-PROBE_ROWS, PROBE_TOKENS = 4, 4
+PROBE_TOKENS = 4
 
 
 class Played(NamedTuple):
@@ -83,13 +83,11 @@ class OverlappingCollector(PromptCollector):
         scored.numbers["sampler/episode_seconds"] = [each.seconds for each in played]
         return self.batch_of(scored, self.group_size)
 
-    def probe(self) -> Batch:
-        """A few tokens that the server writes now, for the trainer to check its weights by."""
+    def probe(self, count: int) -> Batch:
+        """Some short rows that the server writes now, for the trainer to check its weights by."""
         chat = self.rollout.chat
-        prompts = [chat.prompt_ids(f"{n}+{n * n}=") for n in range(PROBE_ROWS)]
-        samples = self.server.sample(
-            prompts, [PROBE_TOKENS] * PROBE_ROWS, temperature=self.temperature
-        )
+        prompts = [chat.prompt_ids(f"{n}+{n * n}=") for n in range(count)]
+        samples = self.server.sample(prompts, [PROBE_TOKENS] * count, temperature=self.temperature)
         rows = [
             Completion(prompt, sample.ids, [True] * len(sample.ids), sample.logp)
             for prompt, sample in zip(prompts, samples, strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlcourse.runs.doctor.findings import Finding
+from rlcourse.runs.doctor.findings import KINDS, Finding
 from rlcourse.runs.doctor.signals import Vitals, figure
 
 
@@ -17,8 +17,8 @@ def waiting(vitals: Vitals) -> Iterator[Finding]:
             continue
         waited, whole = float(np.median(wait.values)), float(np.median(step.values))
         if waited > whole / 3:
-            evidence = f"{wait.label} is usually {figure(waited)} s, of a step of {figure(whole)}."
-            yield wait.finding(code, "note", evidence)
+            evidence = f"{wait.label} is usually {figure(waited)} s of a {figure(whole)} s step."
+            yield wait.finding(code, "note", f"{evidence} {KINDS[code].next}")
 
 
 def stale_tokens(vitals: Vitals) -> Iterator[Finding]:

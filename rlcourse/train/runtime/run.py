@@ -157,8 +157,7 @@ class ActiveRun:
         """Where the trained batch may be stale, other tokens must vouch for the sampler."""
         if self.world.overlap:
             if after == "sync":
-                probe = self.world.overlap.probe()
-                self.checks["sampler/reload_gap"] = check_reload(probe, self.learner)
+                self.checks["sampler/reload_gap"] = check_reload(self.world.overlap, self.learner)
         elif after == "score" and may_be_stale(self.config) and self.collector.sampled:
             check_fresh_samples(self.collector.sampled[-1], self.learner, self.step + 1)
 

@@ -13,9 +13,10 @@ from rlcourse.core import Batch
 from rlcourse.errors import ServerFailed, UserError
 from rlcourse.train.config import Config
 from rlcourse.train.learner import Learner
+from rlcourse.train.worlds.world import Overlap
 
 LIMITS = {torch.float32: 0.05, torch.bfloat16: 0.25}  # of the mean gap, at a temperature of 1
-FRESH_ROWS = 4
+FRESH_ROWS, CONFIRMING_ROWS = 4, 128
 
 
 def may_be_stale(config: Config) -> bool:
@@ -43,21 +44,23 @@ def check_fresh_samples(fresh: Batch, learner: Learner, step: int) -> None:
         check_gap(float(_gaps(rows, learner).mean()), learner, step)
 
 
-def check_reload(probe: Batch, learner: Learner) -> float:
+def check_reload(overlap: Overlap, learner: Learner) -> float:
     """The gap on tokens that a server wrote just after it took new weights.
 
-    A server can say that it has loaded them, and have others. Each process brings its own probe,
-    since each node has its own server.
+    A server can say that it has loaded them, and have others. Each process takes its own probe,
+    since each node has its own server. In bf16 one odd token can spoil a small probe, so a larger
+    one has the last word.
     """
-    probes = learner.processes.gather([probe])
-    by_process = _gaps(Batch.concat(probes), learner).view(len(probes), -1).mean(-1)
-    gap = float(by_process.max())
-    if not gap <= _limit(learner):
-        raise ServerFailed(
-            f"The vLLM server took the new weights wrongly: {_difference(gap, learner)}. Nothing "
-            "that it wrote with them was trained on. Try sampler=vllm or sampler=torch."
-        )
-    return gap
+    for rows in (FRESH_ROWS, CONFIRMING_ROWS):
+        probes = learner.processes.gather([overlap.probe(rows)])
+        by_process = _gaps(Batch.concat(probes), learner).view(len(probes), rows).mean(-1)
+        gap = float(by_process.max())
+        if gap <= _limit(learner):
+            return gap
+    raise ServerFailed(
+        f"The vLLM server took the new weights wrongly: {_difference(gap, learner)}. Nothing "
+        "that it wrote with them was trained on. Try sampler=vllm or sampler=torch."
+    )
 
 
 def _gaps(rows: Batch, learner: Learner) -> Float[Tensor, " B"]:

@@ -14,8 +14,8 @@ Scorer = Callable[[Batch], Scores]
 class Overlap(Protocol):
     """What a run asks of a collector that samples while the trainer trains."""
 
-    def probe(self) -> Batch:
-        """A few tokens from the sampler's newest weights."""
+    def probe(self, count: int) -> Batch:
+        """That many short rows from the sampler's newest weights."""
         ...
 
     def take_metrics(self) -> dict[str, float]:
