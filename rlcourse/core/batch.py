@@ -40,9 +40,7 @@ class Batch:
     returns: Float[Tensor, "B T"] | MaybeNone = None
     unscored: Bool[Tensor, " B"] | None = None  # rows that no reward function could judge
     teacher_logp: Float[Tensor, "B T"] | MaybeNone = None
-    weights: Float[Tensor, " B"] | MaybeNone = (
-        None  # of each row's tokens, in the mean over prompts
-    )
+    weights: Float[Tensor, " B"] | MaybeNone = None  # of a row's tokens, in the mean over prompts
     # Each reward by its name, a number a row: before its weight, and NaN where it does not apply.
     reward_parts: dict[str, Tensor] = field(default_factory=dict)
     reward_weights: dict[str, Tensor] = field(default_factory=dict)  # of the parts, in the total

@@ -60,14 +60,16 @@ class PromptOrder:
         """The source that fills a place, and how many places it has filled before."""
         if not self.weights:
             return "", place
-        (turns, each_round), (rounds, i) = self._turns, divmod(place, ROUND)
+        turns, each_round = self._turns
+        rounds, i = divmod(place, ROUND)
         source, before = turns[i]
         return source, rounds * each_round[source] + before
 
     @cached_property
     def _turns(self) -> tuple[list[tuple[str, int]], dict[str, int]]:
         """One round, in which each place goes to the source that is furthest behind its share."""
-        weights, turns = self.weights or {}, []
+        weights = self.weights or {}
+        turns = []
         taken = dict.fromkeys(weights, 0)
         for _ in range(ROUND):
             source = min(weights, key=lambda name: (taken[name] + 0.5) / weights[name])

@@ -63,11 +63,10 @@ def train(
     processes = Processes(resolved)
     task = None if resolved.is_gym else config_task(resolved)
     name = Path(config).stem if isinstance(config, str | Path) else resolved.recipe.name
-    out = (
-        Path(resolved.out).expanduser()
-        if resolved.out
-        else processes.on_main(lambda: fresh_folder(name))
-    )
+    if resolved.out:
+        out = Path(resolved.out).expanduser()
+    else:
+        out = processes.on_main(lambda: fresh_folder(name))
     with StopRequests(out, resolved.time_budget) as requests:
         job = Job(out, processes, requests, functions, progress)
         result = job.run(resolved, task, out, callbacks)
@@ -195,12 +194,12 @@ class Job:
         target = base_folder(folder.path, config, path)
 
         def source() -> Trained | None:
-            found = None if target.is_dir() else find_trained(path)
-            return (
-                None
-                if found and found.path.resolve() == Path(path).resolve() and found.is_model
-                else found
-            )
+            if target.is_dir():
+                return None
+            found = find_trained(path)
+            if found and found.is_model and found.path.resolve() == Path(path).resolve():
+                return None
+            return found
 
         if trained := self.processes.on_main(source):
             if self.progress and self.processes.is_main:
@@ -211,12 +210,10 @@ class Job:
     def _stage(self, parent: Config, name: str) -> Path:
         """Run a stage in the folder of the outermost run, where its siblings can find it."""
         config = stage_config(parent, name)
+        task = None
         try:
-            task = (
-                None
-                if config.is_gym
-                else config_task(load_config(config, out=self.out / "stages" / name))
-            )
+            if not config.is_gym:
+                task = config_task(load_config(config, out=self.out / "stages" / name))
         except UserError as error:
             raise UserError(
                 f'The stage "{name}" ({config.recipe.name}) runs first, and cannot use this data. '

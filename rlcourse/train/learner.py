@@ -37,8 +37,8 @@ class Learner:
         critic = getattr(world.policy, "critic", None)
         self.critic = {n for n, _ in critic.named_parameters("critic")} if critic else set[str]()
         self.optimizer = _adamw(self.parameters, self.critic, config.optimizer, processes)
-        self.paired = RecipeParts(config.recipe).paired
-        self.scores_old_policy = scores_old_policy(config)
+        parts = RecipeParts(config.recipe)
+        self.paired, self.scores_old_policy = parts.paired, scores_old_policy(config, parts)
         self.kl_coef = config.recipe.kl_reward
         self.generator: torch.Generator | None = None  # of mini-batches; by default torch's own
         self.skips_in_a_row = self.trained_tokens = 0

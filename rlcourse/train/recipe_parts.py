@@ -107,9 +107,8 @@ class RecipeParts:
         return Part(key, facts_of(function), OwnPart(key, function, positional, self.notes))
 
 
-def scores_old_policy(config: Config) -> bool:
+def scores_old_policy(config: Config, parts: RecipeParts) -> bool:
     """Whether a pass precedes the updates. With a single update, its own pass will do."""
-    parts = RecipeParts(config.recipe)
     several = config.batch.epochs * config.batch.mini_batches > 1 and not parts.supervised
     wanted = several or bool(config.recipe.kl_reward) or parts.need("old_logp")
     return parts.needs_critic or (wanted and not config.old_policy_is_sampler)

@@ -32,7 +32,10 @@ def conflicts(config: Config, processes: int = 1) -> Iterator[str]:
         yield f"sampler.tensor_parallel must divide the number of processes, {processes}."
     yield from _recipe_conflicts(config)
     yield from server_conflicts(config)
-    yield from _gym_conflicts(config) if config.is_gym else _lm_conflicts(config)
+    if config.is_gym:
+        yield from _gym_conflicts(config)
+    else:
+        yield from _lm_conflicts(config)
 
 
 def _recipe_conflicts(config: Config) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The processes of a run, on accelerate. With one process, nothing here does anything."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -56,15 +57,13 @@ class Processes:
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum of everyone's tensor."""
-        return (
-            self.accelerator.reduce(tensor.to(self.device), "sum").cpu()
-            if self.count > 1
-            else tensor
-        )
+        if self.count == 1:
+            return tensor
+        return self.accelerator.reduce(tensor.to(self.device), "sum").cpu()
 
     def map(self, function: Callable[[list[Any]], list[T]], items: Sequence[Any]) -> list[T]:
         """`function(items)`, with the work shared out. Every process gets equally many items."""
-        share = -(-len(items) // self.count)
+        share = math.ceil(len(items) / self.count)
         mine = [items[min(self.rank * share + i, len(items) - 1)] for i in range(share)]
         return self.gather(function(mine))[: len(items)]
 
@@ -96,11 +95,8 @@ class Processes:
         if not available.get(config.device, True):
             raise UserError(f"device={config.device}, but torch finds no such device here.")
         if self.count > 1 or self.sharded:
-            return (
-                torch.device("cpu")
-                if self.accelerator.device.type == "cpu"
-                else self.accelerator.device
-            )
+            given = self.accelerator.device
+            return torch.device("cpu") if given.type == "cpu" else given
         if config.device == "auto":
             return torch.device("cuda" if available["cuda"] and not config.is_gym else "cpu")
         return torch.device(config.device)

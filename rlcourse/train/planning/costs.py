@@ -112,7 +112,8 @@ class Costs:
     def overhead(self, parts: dict[str, float]) -> float:
         """What a phase takes beside the tensors in `parts`."""
         ours = sum(parts.values()) - parts.get("sampler", 0)  # a sampler keeps to its own share
-        return CUDA_BYTES + NCCL_BYTES * (self.processes > 1) + UNUSABLE * ours
+        nccl = NCCL_BYTES if self.processes > 1 else 0
+        return CUDA_BYTES + nccl + UNUSABLE * ours
 
     def resident(self) -> dict[str, float]:
         """Bytes that stay on the GPU throughout. FSDP2 divides them among the processes."""
@@ -122,8 +123,8 @@ class Costs:
         whole = {
             "weights": self.model_bytes,
             "optimiser": 8 * self.trained,  # AdamW's two moments
-            "reference": model * (copy and not config.model.offload_reference),
-            "teacher": self.width * self.shape.parameters * bool(config.model.teacher),
+            "reference": model if copy and not config.model.offload_reference else 0,
+            "teacher": self.width * self.shape.parameters if config.model.teacher else 0,
             "reward models": model * sum(source.model is not None for source in judges),
         }
         return {name: size / self._shards for name, size in whole.items()}
@@ -141,9 +142,8 @@ class Costs:
         logits = 14 * tokens * shape.vocabulary  # scaled, normalised and differentiated in fp32
         if compiled:  # all of them, and their gradient
             logits = 2 * self.width * tokens * shape.vocabulary
-        elif (
-            model.fast
-        ):  # fp32 for one chunk; the gradients of the log-prob and perhaps the entropy
+        elif model.fast:
+            # fp32 for one chunk, and the gradients of the log-prob and perhaps the entropy
             gradients = tokens * shape.vocabulary * (2 if self.parts.needs_entropy else 1)
             logits = 14 * CHUNK_LOGITS["cuda"] + self.width * gradients
         if self._shards > 1:  # the embeddings and two layers, whole, with their gradients
@@ -152,8 +152,9 @@ class Costs:
         else:  # the weights that stay cast to bf16, and DDP's buckets
             in_blocks = model.fast and shape.blocks and not compiled
             cast = shape.vocabulary * shape.hidden if in_blocks else shape.parameters
-            cast *= self.width == 2 and not model.lora
-            copies = 2 * cast + 4 * self.trained / self.models * (self.processes > 1)
+            copies = 2 * cast if self.width == 2 and not model.lora else 0
+            if self.processes > 1:
+                copies += 4 * self.trained / self.models
         return {
             "gradients": 4 * self.trained / self._shards,
             "working copies": self.models * copies,
@@ -196,7 +197,7 @@ class Costs:
     def host(self) -> float:
         """The RAM that each process takes to load its models, before they move."""
         copy = self.parts.needs_reference and not self.config.model.lora
-        return self.model_bytes + 4 * self.shape.parameters * copy
+        return self.model_bytes + (4 * self.shape.parameters if copy else 0)
 
     def seconds(self) -> dict[str, float]:
         """One step, by phase. A parameter costs 2 FLOPs a token in a forward pass."""
@@ -204,7 +205,7 @@ class Costs:
         forward = self._compute(self.tokens / self.processes, self.utilisation)
         passes = (2 if model.lora else 3) + model.gradient_checkpointing
         scorers = self.parts.needs_reference + bool(model.teacher)
-        if scores_old_policy(self.config):
+        if scores_old_policy(self.config, self.parts):
             scorers += self.models
         score, update = forward * scorers, forward * passes * self.models * batch.epochs
         gather = 0.0 if self.parts.supervised else self._sampling_seconds()

@@ -58,7 +58,9 @@ class Plan:
 
     def __repr__(self) -> str:
         config, count = self.costs.config, self.costs.processes
-        layout = "" if count == 1 else " with FSDP2" if config.strategy == "fsdp2" else " with DDP"
+        layout = ""
+        if count > 1:
+            layout = " with FSDP2" if config.strategy == "fsdp2" else " with DDP"
         lines = [f"Stage {name}: {stage}\n" for name, stage in self.stages.items()]
         lines += [f"{config.recipe.name}, {config.model.path}, {count} × {self.gpu}{layout}", ""]
         lines += [f"  {name:42}{value:>11,}" for name, value in self.batch.items()]
@@ -103,7 +105,9 @@ def plan(
     RecipeParts(resolved.recipe).check()
     if resolved.is_gym:
         raise UserError("Only language models are planned. A Gymnasium run fits any CPU.")
-    gpu = gpu or (torch.cuda.is_available() and gpu_name(torch.device("cuda"))) or "H100"
+    if not gpu and torch.cuda.is_available():
+        gpu = gpu_name(torch.device("cuda"))
+    gpu = gpu or "H100"
     name = next((known for known in GPUS if known.casefold() == gpu.casefold()), None)
     if name is None:
         raise UserError(f'There is no GPU "{gpu}" in the table. {did_you_mean(gpu, GPUS)}')

@@ -55,10 +55,12 @@ def preflight(config: Source, *overrides: str, **settings: Any) -> Iterator[Chec
     estimate = f"an estimated {planned.peak_gb:.0f} GB on each {planned.gpu}"
     yield Check("plan", not planned.problems, " ".join(planned.problems) or estimate)
     yield _data(resolved)
-    yield (ram := _ram(planned, processes))
+    ram = _ram(planned, processes)
+    yield ram
     scratch = processes.on_main(lambda: _scratch_beside(Path(resolved.out or "runs/run")))
     try:
-        yield (disk := _disk(planned, scratch, processes))
+        disk = _disk(planned, scratch, processes)
+        yield disk
         if ram.passed and disk.passed and not planned.problems:
             trial = processes.on_main(lambda: _trial(planned.costs, scratch, processes.device))
             first = train(trial, steps=1, progress=False)
@@ -69,7 +71,8 @@ def preflight(config: Source, *overrides: str, **settings: Any) -> Iterator[Chec
             yield Check(
                 "save and resume", kept and len(second.metrics) == 3, second.stopped or took
             )
-            yield from _measured(second, trial, processes) if len(second.metrics) == 3 else ()
+            if len(second.metrics) == 3:
+                yield from _measured(second, trial, processes)
     finally:
         if processes.is_main:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -150,10 +153,8 @@ def _random_model(
         return _random_model(stage, stage.model.path, scratch, device, scalar=scalar)
     if path == "tiny":
         raise UserError("The tiny model needs no preflight. Name a model's folder or Hub id.")
-    architecture, folder = (
-        loading.load_architecture(path),
-        tempfile.mkdtemp(prefix="model-", dir=scratch),
-    )
+    architecture = loading.load_architecture(path)
+    folder = tempfile.mkdtemp(prefix="model-", dir=scratch)
     kind = language_model_class(architecture)
     if scalar:
         kind, architecture.num_labels = transformers.AutoModelForSequenceClassification, 1

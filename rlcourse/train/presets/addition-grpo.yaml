@@ -1,4 +1,4 @@
-# GRPO takes the warmed-up tiny model from about 60% to over 90% on addition (about three minutes).
+# GRPO takes the warmed-up tiny model from about 55% to over 90% on addition (about three minutes).
 stages: {warmup: addition-sft}
 model: stage:warmup
 data: addition

@@ -1,4 +1,4 @@
-# Makes the tiny model and teaches it addition, stopping on purpose at about 60% (seconds).
+# Makes the tiny model and teaches it addition, stopping on purpose at about 55% (seconds).
 model: tiny
 data: addition
 recipe: sft

@@ -196,14 +196,18 @@ class ActiveRun:
         periodic = _falls_due(step, config.checkpoint_every)
         if step == 0 or last or periodic or _falls_due(step, config.eval.every):
             row |= self._evaluate()
-            goal, figure = config.eval.stop_at, headline(row)
+            figure, goal = headline(row), config.eval.stop_at
             self.reached = goal is not None and figure is not None and figure.reaches(goal)
         if batch is not None and self.processes.is_main:
             row |= call_back(self.callbacks, batch, {"step": step} | row | self.times)
-        asked = next(filter(None, self.processes.gather([self.requests.reason()])), None)
-        self.stopped = self.server_failure or (None if last or self.reached else asked)
+        reasons = [each for each in self.processes.gather([self.requests.reason()]) if each]
+        if self.server_failure:
+            self.stopped = self.server_failure
+        elif reasons and not (last or self.reached):
+            self.stopped = reasons[0]
         self.row = {"step": step} | row | self.times
-        improved = step > 0 and (figure := headline(row)) is not None and figure.merit > self.best
+        figure = headline(row)
+        improved = step > 0 and figure is not None and figure.merit > self.best
         due = (periodic or last or self.reached or improved) and config.checkpoint_every is not None
         try:
             if due or self.stopped:

@@ -60,11 +60,9 @@ class StopRequests:
 
     def _note(self, number: int, _: object) -> None:
         if self.signalled and number == signal.SIGINT:
-            raise (
-                CellStopped("Stopped at once, without saving.")
-                if _in_notebook()
-                else KeyboardInterrupt
-            )
+            if _in_notebook():
+                raise CellStopped("Stopped at once, without saving.")
+            raise KeyboardInterrupt
         self.signalled = signal.Signals(number).name
         if not _in_notebook():
             log.warning("Saving and stopping after this step. Ctrl-C again quits at once.")
