@@ -37,6 +37,7 @@ def started(command, log, **variables):
         "MAIN_PORT": free_port(),
         "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_RPC_BASE_PATH": "/tmp",  # under a test's own TMPDIR, a socket's path may be too long
         "HF_HUB_OFFLINE": "1",
         "DO_NOT_TRACK": "1",
     }

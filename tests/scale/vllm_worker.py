@@ -14,7 +14,7 @@ from rlcourse.errors import UserError
 from rlcourse.lm.vllm import VllmSampler
 from rlcourse.train import load_config, train
 from rlcourse.train.hardware.processes import Processes, leave
-from rlcourse.train.worlds.worker import PREFILL_ROOM
+from rlcourse.train.worlds.samplers import PREFILL_ROOM
 from tests.scale.harness import game_run, small_run
 
 folder, model, strategy, parallel = Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4])
